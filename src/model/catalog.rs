@@ -1,0 +1,128 @@
+//! Instance types and what they cost where. The serialised form is the `--catalog` file format.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, keys};
+use crate::units::{Price, Quantity, Resources};
+
+/// In order of preference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CapacityType {
+    Spot,
+    OnDemand,
+}
+
+impl CapacityType {
+    pub const ALL: [Self; 2] = [Self::Spot, Self::OnDemand];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Spot => "spot",
+            Self::OnDemand => "on-demand",
+        }
+    }
+
+    pub fn from_label(value: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.as_str() == value)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Zone {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offering {
+    pub zone: String,
+    pub capacity_type: CapacityType,
+    pub price: Price,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceType {
+    pub name: String,
+    /// Those that the type decides, apart from its name.
+    pub labels: Labels,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub offerings: Vec<Offering>,
+}
+
+impl InstanceType {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        if key == keys::INSTANCE_TYPE { Some(&self.name) } else { self.labels.get(key).map(String::as_str) }
+    }
+
+    pub fn price(&self, zone: &str, capacity_type: CapacityType) -> Option<Price> {
+        let mut offerings = self.offerings.iter();
+        offerings.find(|offered| offered.capacity_type == capacity_type && offered.zone == zone).map(|offered| offered.price)
+    }
+}
+
+/// The lowest capacity that real nodes reported, by instance type, for resources that can only be estimated.
+pub type LearnedShapes = BTreeMap<String, LearnedShape>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LearnedShape {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Catalog {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated_prices: bool,
+    /// Only needed for zone ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<Zone>,
+    /// Sorted by name, each once.
+    pub instance_types: Vec<Arc<InstanceType>>,
+}
+
+impl Catalog {
+    pub fn get(&self, name: &str) -> Option<&Arc<InstanceType>> {
+        let index = self.instance_types.binary_search_by(|known| known.name.as_str().cmp(name)).ok()?;
+        self.instance_types.get(index)
+    }
+
+    pub fn zone_id(&self, zone: &str) -> Option<&str> {
+        self.zones.iter().find(|known| known.name == zone)?.id.as_deref()
+    }
+
+    /// Every label that follows from launching this type at this place.
+    pub fn labels_of(&self, instance_type: &InstanceType, zone: &str, capacity_type: CapacityType) -> Labels {
+        let placed = [
+            (keys::INSTANCE_TYPE, Some(instance_type.name.as_str())),
+            (keys::ZONE, Some(zone)),
+            (keys::ZONE_ID, self.zone_id(zone)),
+            (keys::CAPACITY_TYPE, Some(capacity_type.as_str())),
+        ];
+        let mut labels = instance_type.labels.clone();
+        labels.extend(placed.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
+        labels
+    }
+
+    /// This catalog with estimates replaced by what real nodes reported.
+    pub fn corrected(&self, learned: &LearnedShapes) -> Self {
+        let overwrite = |estimate: &mut Resources, real: &Resources| {
+            real.iter().filter(|(_, amount)| *amount > Quantity::ZERO).for_each(|(name, amount)| estimate.set(name, amount));
+        };
+        let mut catalog = self.clone();
+        for instance_type in &mut catalog.instance_types {
+            if let Some(real) = learned.get(&instance_type.name) {
+                let instance_type = Arc::make_mut(instance_type);
+                overwrite(&mut instance_type.capacity, &real.capacity);
+                overwrite(&mut instance_type.allocatable, &real.allocatable);
+            }
+        }
+        catalog
+    }
+}

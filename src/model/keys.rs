@@ -1,0 +1,118 @@
+//! Names of labels, annotations, taints and resources.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+/// Stands for a node's name in selectors, where Kubernetes has `matchFields`. It is no valid label key.
+pub const NODE_NAME_FIELD: &str = "field:metadata.name";
+
+pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
+pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
+pub const CORDONED_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+pub const CLASS_FINALIZER: &str = "karpenter.k8s.aws/termination";
+
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+pub const CLASS_HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
+pub const CLASS_HASH_VERSION: &str = "karpenter.k8s.aws/ec2nodeclass-hash-version";
+pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+/// On a claim, until its pods have had time to bind: a JSON map from pod shape key to count.
+pub const PLANNED_PODS: &str = "headroom.sh/planned-pods";
+/// On a claim: `<instance type>/<zone>/<capacity type>` as the plan expected it.
+pub const EXPECTED_OFFERING: &str = "headroom.sh/expected-offering";
+/// On a claim: `<number>/<capacity type>`, written before the launch call whose client token it determines.
+pub const LAUNCH_ATTEMPT: &str = "headroom.sh/launch-attempt";
+/// On a claim: why headroom deleted it, as a JSON [`Removal`](super::Removal).
+pub const REMOVAL: &str = "headroom.sh/removal";
+/// On a claim: the comma-separated claims that it was launched to replace.
+pub const REPLACES: &str = "headroom.sh/replaces";
+/// On a pool: a JSON list of the [`Outage`](super::Outage)s that its launches have met.
+pub const OUTAGES: &str = "headroom.sh/outages";
+/// On a node class: what real nodes reported, as JSON [`LearnedShapes`](super::LearnedShapes).
+pub const LEARNED_SHAPES: &str = "headroom.sh/learned-shapes";
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const PODS: &str = "pods";
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
+pub const NODES: &str = "nodes";
+pub const UNREADY_NODES: &str = "unready-nodes";
+pub const HOURLY_COST: &str = "hourly-cost";
+
+const AWS_LABELS: [&str; 28] = [
+    "capacity-reservation-id",
+    "capacity-reservation-interruptible",
+    "capacity-reservation-type",
+    "instance-accelerator-count",
+    "instance-accelerator-manufacturer",
+    "instance-accelerator-name",
+    "instance-capability-flex",
+    "instance-category",
+    "instance-cpu",
+    "instance-cpu-manufacturer",
+    "instance-cpu-sustained-clock-speed-mhz",
+    "instance-ebs-bandwidth",
+    "instance-encryption-in-transit-supported",
+    "instance-family",
+    "instance-generation",
+    "instance-gpu-count",
+    "instance-gpu-manufacturer",
+    "instance-gpu-memory",
+    "instance-gpu-name",
+    "instance-hypervisor",
+    "instance-local-nvme",
+    "instance-memory",
+    "instance-network-bandwidth",
+    "instance-size",
+    "instance-tenancy",
+    "nitro-sandbox",
+    "placement-group-id",
+    "placement-group-partition",
+];
+
+/// Older label keys, each with the one that it stands for.
+pub const ALIASES: [(&str, &str); 6] = [
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("topology.ebs.csi.aws.com/zone", ZONE),
+];
+
+pub fn canonical(key: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, current)| current)
+}
+
+/// Whether the instance type, zone or launch decides this label, so that a pool cannot make up a value for it.
+pub fn is_well_known(key: &str) -> bool {
+    matches!(
+        key,
+        ARCH | OS | INSTANCE_TYPE | REGION | ZONE | ZONE_ID | NODE_POOL | CAPACITY_TYPE | "node.kubernetes.io/windows-build"
+    ) || key.strip_prefix("karpenter.k8s.aws/").is_some_and(|name| AWS_LABELS.contains(&name))
+}
+
+/// Whether pools may not set this label, and pods cannot ask for a new node by it.
+pub fn is_restricted(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let reserved = ["karpenter.sh", "karpenter.k8s.aws"]
+        .iter()
+        .any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')));
+    matches!(key, HOSTNAME | NODE_NAME_FIELD) || (reserved && !is_well_known(key))
+}

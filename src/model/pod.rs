@@ -1,0 +1,234 @@
+//! Pods, split into the shape that replicas share and the little that each has of its own.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use sha2::{Digest, Sha256};
+
+use super::{Labels, NodeTerms, Selector, Timestamp, Toleration};
+use crate::units::Resources;
+
+/// A pod's controller. Pods of a Deployment name their ReplicaSet, unless they stand for a manifest's replicas.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workload {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPort {
+    pub port: u16,
+    pub protocol: String,
+    /// `None` is every address.
+    pub ip: Option<String>,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && (self.ip.is_none() || other.ip.is_none() || self.ip == other.ip)
+    }
+}
+
+/// The pods that an affinity term or spread constraint is about. `matchLabelKeys` are already folded into `labels`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSelector {
+    /// The pod's own namespace, when the term gives neither names nor a selector.
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<Selector>,
+    pub labels: Selector,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AffinityTerm {
+    pub topology_key: String,
+    pub pods: PodSelector,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spread {
+    pub topology_key: String,
+    pub pods: PodSelector,
+    pub max_skew: u32,
+    /// 1 when unset.
+    pub min_domains: u32,
+    pub honor_affinity: bool,
+    pub honor_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Preference {
+    Spread(Spread),
+    Node(Selector),
+    AntiAffinity(AffinityTerm),
+    Affinity(AffinityTerm),
+}
+
+/// Everything about a pod that decides where it can run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodShape {
+    pub namespace: String,
+    pub workload: Option<Workload>,
+    pub labels: Labels,
+    /// By Kubernetes' formula, with overhead and `pods: 1`, and without zero entries.
+    pub requests: Resources,
+    /// Only for metrics.
+    pub limits: Resources,
+    pub priority: i32,
+    /// Whether its class is `system-cluster-critical` or `system-node-critical`.
+    pub critical: bool,
+    pub node_terms: NodeTerms,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    pub spreads: Vec<Spread>,
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
+    /// Most important first: in the order of the variants, and by weight within each.
+    pub preferences: Vec<Preference>,
+    /// A field that the pod uses and planning does not model, such as `spec.resourceClaims`.
+    pub unsupported: Option<String>,
+    /// Why the API server would refuse the pod, such as a PriorityClass that does not exist.
+    pub invalid: Option<String>,
+}
+
+impl PodShape {
+    /// Identifies interchangeable replicas. It is stored on claims, so it must not change between releases.
+    pub fn key(&self) -> String {
+        let mut digest = Sha256::new();
+        let mut add = |left: &str, right: &str| digest.update(format!("{left}={right}\n"));
+        add("namespace", &self.namespace);
+        match &self.workload {
+            Some(workload) => add(&workload.kind, &workload.name),
+            None => self.labels.iter().for_each(|(key, value)| add(key, value)),
+        }
+        self.requests.iter().for_each(|(name, amount)| add(name, &amount.nanos().to_string()));
+        digest.finalize().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == "DaemonSet")
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == "Node")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PodVolume {
+    /// The name of a claim in the pod's namespace.
+    Claim(String),
+    /// A claim that is made for the pod from a template (an ephemeral volume, or a StatefulSet's), and may not exist yet.
+    Template { claim: String, storage_class: Option<String> },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Unknown,
+}
+
+/// What `karpenter.sh/do-not-disrupt` says on a pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protection {
+    #[default]
+    None,
+    Always,
+    /// Counted from the pod's start.
+    For(Duration),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    /// Empty for a pod that stands for a manifest's replica.
+    pub uid: String,
+    pub shape: Arc<PodShape>,
+    pub volumes: Vec<PodVolume>,
+    pub node_name: Option<String>,
+    pub nominated_node: Option<String>,
+    pub phase: Phase,
+    pub ready: bool,
+    pub gated: bool,
+    /// Whether kube-scheduler has tried the pod and found no node.
+    pub unschedulable: bool,
+    pub created: Option<Timestamp>,
+    pub started: Option<Timestamp>,
+    /// When its grace period ends, once it is being deleted.
+    pub deletion: Option<Timestamp>,
+    pub grace_seconds: i64,
+    pub protection: Protection,
+    pub deletion_cost: i32,
+}
+
+impl Pod {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether the pod, or its successor, needs room elsewhere when its node goes.
+    pub fn is_reschedulable(&self) -> bool {
+        let stateful = self.shape.workload.as_ref().is_some_and(|workload| workload.kind == "StatefulSet");
+        !self.is_finished() && (self.deletion.is_none() || stateful) && !self.shape.is_daemon() && !self.shape.is_mirror()
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        let active = match self.protection {
+            Protection::None => false,
+            Protection::Always => true,
+            Protection::For(span) => self.started.is_none_or(|started| !has_passed(started, span, now)),
+        };
+        active && !self.is_finished() && self.deletion.is_none()
+    }
+}
+
+/// `namespace/name`.
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.shape.namespace, self.name)
+    }
+}
+
+/// Whether `span` has gone by since `start`.
+pub fn has_passed(start: Timestamp, span: Duration, now: Timestamp) -> bool {
+    Duration::try_from(now.duration_since(start)).is_ok_and(|elapsed| elapsed >= span)
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodBudget {
+    pub namespace: String,
+    pub name: String,
+    pub selector: Selector,
+    /// 0 while the status lags behind the spec.
+    pub disruptions_allowed: u32,
+    /// `maxUnavailable` is zero or `minAvailable` is 100%.
+    pub never_allows: bool,
+    pub always_evicts_unready: bool,
+}
+
+impl PodBudget {
+    pub fn covers(&self, pod: &PodShape) -> bool {
+        self.namespace == pod.namespace && self.selector.matches(&pod.labels)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Quantity;
+
+    #[test]
+    fn the_stored_shape_key_is_stable() {
+        let shape = PodShape {
+            namespace: "shop".into(),
+            workload: Some(Workload { kind: "ReplicaSet".into(), name: "web".into() }),
+            requests: [("cpu", Quantity::ONE)].into_iter().collect(),
+            ..PodShape::default()
+        };
+        assert_eq!(shape.key(), "eba0fe33bc2b");
+    }
+}

@@ -1,0 +1,86 @@
+//! Node pools and the limits that span them.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Catalog, Labels, Selector, Taint};
+use crate::units::{Resources, window::Window};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ConsolidationPolicy {
+    WhenEmpty,
+    #[default]
+    WhenEmptyOrUnderutilized,
+    Balanced,
+}
+
+/// The voluntary disruptions, which budgets govern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DisruptionReason {
+    Empty,
+    Drifted,
+    Underutilized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allowance {
+    Nodes(u32),
+    Percent(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeBudget {
+    /// A budget that cannot be parsed allows 0 nodes, always.
+    pub allowance: Allowance,
+    /// Empty is every reason.
+    pub reasons: Vec<DisruptionReason>,
+    pub window: Option<Window>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DisruptionPolicy {
+    pub consolidation: ConsolidationPolicy,
+    /// `None` is `Never`.
+    pub consolidate_after: Option<Duration>,
+    pub budgets: Vec<NodeBudget>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NotReady {
+    /// The field and what is wrong with it.
+    Invalid(String),
+    /// The pool's field that headroom does not implement.
+    Unsupported(String),
+    Deleting,
+    ClassMissing { class: String },
+    ClassNotReady { class: String, reason: String, message: String },
+    /// Its own requirements match no instance type. Only planning finds this out.
+    NoInstanceTypes,
+    /// Another controller's `Ready` condition says so.
+    Reported { reason: String, message: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pool {
+    pub name: String,
+    pub class: String,
+    pub weight: i32,
+    /// The template's labels.
+    pub labels: Labels,
+    pub requirements: Selector,
+    /// Label key and the number of distinct values that a claim's instance types must offer.
+    pub min_values: Vec<(String, usize)>,
+    pub taints: Vec<Taint>,
+    pub startup_taints: Vec<Taint>,
+    pub limits: Resources,
+    pub disruption: DisruptionPolicy,
+    pub not_ready: Option<NotReady>,
+    /// Its class's instance types, or those of a default class while that is missing or unresolved.
+    pub catalog: Arc<Catalog>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CapacityLimit {
+    pub name: String,
+    pub selector: Selector,
+    pub limits: Resources,
+}

@@ -1,0 +1,36 @@
+//! The whole input of a decision.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{CapacityLimit, Labels, Machine, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Policies {
+    pub ignore_preferences: bool,
+    pub relax_min_values: bool,
+}
+
+/// A cluster at one moment. Every list is sorted by namespace and name.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub now: Timestamp,
+    pub policies: Policies,
+    pub pools: Vec<Arc<Pool>>,
+    pub capacity_limits: Vec<Arc<CapacityLimit>>,
+    pub machines: Vec<Machine>,
+    /// Pods that need a node: unbound ones, and those that a deleted machine will displace, which keep their `node_name`.
+    pub pending: Vec<Arc<Pod>>,
+    /// The pod that each DaemonSet would put on a new node.
+    pub daemons: Vec<Arc<PodShape>>,
+    pub storage: Arc<Storage>,
+    /// Labels by namespace, for the namespaces that are known.
+    pub namespaces: Arc<BTreeMap<String, Labels>>,
+    pub pod_budgets: Vec<Arc<PodBudget>>,
+    pub outages: Vec<Outage>,
+}
+
+impl Snapshot {
+    pub fn pool(&self, name: &str) -> Option<&Arc<Pool>> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}
