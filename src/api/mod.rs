@@ -1,0 +1,38 @@
+//! The custom resources as they appear on the wire, with their schemas and validation.
+//!
+//! Choices and durations stay strings: an object written for a newer schema must still be readable, and a value must be
+//! written back in its author's spelling. For the same reason, `unknown` maps collect the fields that have no home here.
+
+mod capacity_limit;
+pub mod condition;
+mod conformance;
+pub mod crds;
+mod ec2_selectors;
+mod ec2_status;
+mod ec2nodeclass;
+mod kubelet;
+mod nodeclaim;
+mod nodepool;
+mod patterns;
+mod rules;
+mod schema;
+pub mod validate;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+pub use capacity_limit::*;
+pub use condition::{Condition, ConditionStatus};
+pub use ec2_selectors::*;
+pub use ec2_status::*;
+pub use ec2nodeclass::*;
+pub use kubelet::*;
+pub use nodeclaim::*;
+pub use nodepool::*;
+
+/// Amounts by resource name.
+pub type ResourceList = BTreeMap<String, Quantity>;
+
+/// Fields that this version does not know, kept so that they can be refused by name.
+pub type UnknownFields = BTreeMap<String, serde_json::Value>;
