@@ -31,7 +31,9 @@ use super::{
     printcolumn(name = "Role", type_ = "string", json_path = ".spec.role", priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rules::ROLE_OR_PROFILE, rules::FAMILY_KNOWN, rules::FAMILY_MATCHES_ALIAS]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    rules::ROLE_OR_PROFILE, rules::FAMILY_KNOWN, rules::FAMILY_MATCHES_ALIAS
+]))]
 pub struct EC2NodeClassSpec {
     /// The subnets to launch into: those that match any term.
     #[schemars(length(min = 1, max = 30), extend("x-kubernetes-validations" = [rules::SUBNET_ID_ALONE]))]
@@ -45,7 +47,9 @@ pub struct EC2NodeClassSpec {
     /// The kind of image, which decides the user data and the default disks. An alias implies it.
     /// AL2 and Windows are not supported.
     #[schemars(length(max = 16))]
-    #[schemars(extend("enum" = ["AL2", "AL2023", "Bottlerocket", "Custom", "Windows2019", "Windows2022", "Windows2025"]))]
+    #[schemars(extend("enum" = [
+        "AL2", "AL2023", "Bottlerocket", "Custom", "Windows2019", "Windows2022", "Windows2025"
+    ]))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ami_family: Option<String>,
     /// Capacity reservations to launch into. Not supported: a class that sets them is not Ready.
@@ -83,7 +87,9 @@ pub struct EC2NodeClassSpec {
     pub metadata_options: MetadataOptions,
     /// The network interfaces to launch with, in place of the default one.
     #[schemars(length(max = 150))]
-    #[schemars(extend("x-kubernetes-validations" = [rules::PRIMARY_INTERFACE, rules::INTERFACE_SLOTS_UNIQUE, rules::ONE_EFA_PER_CARD]))]
+    #[schemars(extend("x-kubernetes-validations" = [
+        rules::PRIMARY_INTERFACE, rules::INTERFACE_SLOTS_UNIQUE, rules::ONE_EFA_PER_CARD
+    ]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network_interfaces: Vec<NetworkInterface>,
     /// How long the network interfaces track idle connections.

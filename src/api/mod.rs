@@ -1,7 +1,7 @@
 //! The custom resources as they appear on the wire, with their schemas and validation.
 //!
 //! Choices and durations stay strings: an object written for a newer schema must still be readable, and a value must be
-//! written back in its author's spelling. For the same reason, `unknown` maps collect the fields that have no home here.
+//! written back in its author's spelling. Likewise, `unknown` maps collect the fields that have no home here.
 
 mod capacity_limit;
 pub mod condition;

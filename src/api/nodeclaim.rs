@@ -127,10 +127,13 @@ impl NodeClassReference {
 /// A condition on one node label.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rules::IN_HAS_VALUES, rules::COMPARISON_HAS_NUMBER, rules::MIN_VALUES_REACHABLE]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    rules::IN_HAS_VALUES, rules::COMPARISON_HAS_NUMBER, rules::MIN_VALUES_REACHABLE
+]))]
 pub struct NodeRequirement {
     /// The label.
-    #[schemars(length(max = 316), extend("pattern" = patterns::LABEL_KEY, "x-kubernetes-validations" = [rules::REQUIREMENT_KEY]))]
+    #[schemars(length(max = 316))]
+    #[schemars(extend("pattern" = patterns::LABEL_KEY, "x-kubernetes-validations" = [rules::REQUIREMENT_KEY]))]
     pub key: String,
     /// How the label's value relates to `values`.
     #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]))]

@@ -19,8 +19,7 @@ pub(super) struct Rule {
 
 impl Serialize for Rule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let settable: BTreeSet<&str> = settable_labels().collect();
-        let rule = self.cel.replace("WELL_KNOWN", &json!(settable).to_string());
+        let rule = self.cel.replace("WELL_KNOWN", &json!(settable_labels()).to_string());
         json!({ "message": self.message, "rule": rule }).serialize(serializer)
     }
 }
@@ -40,7 +39,10 @@ rules! {
         "the group and kind of a nodeClassRef are immutable",
         "self.group == oldSelf.group && self.kind == oldSelf.kind",
         |_| true;
-    REPLICAS_FIXED: "replicas cannot be added or removed later", "has(self.replicas) == has(oldSelf.replicas)", |_| true;
+    REPLICAS_FIXED:
+        "replicas cannot be added or removed later",
+        "has(self.replicas) == has(oldSelf.replicas)",
+        |_| true;
 
     // Pools, claims and capacity limits.
     STATIC_LIMITS:
@@ -56,7 +58,7 @@ rules! {
          restricted",
         "self.all(k, k != 'kubernetes.io/hostname' && k != 'karpenter.sh/nodepool' && \
          (k in WELL_KNOWN || !k.matches('^([^/]*[.])?karpenter[.](sh|k8s[.]aws)/')))",
-        |labels| names(labels).all(|key| key != keys::NODEPOOL && is_open_label(key));
+        |labels| names(labels).all(|key| key != keys::NODE_POOL && is_open_label(key));
     REQUIREMENT_KEY:
         "kubernetes.io/hostname and new labels under karpenter.sh or karpenter.k8s.aws are restricted",
         "self != 'kubernetes.io/hostname' && \
@@ -65,7 +67,7 @@ rules! {
     NO_POOL_REQUIREMENT:
         "karpenter.sh/nodepool is restricted in a pool's own requirements",
         "self.all(r, r.key != 'karpenter.sh/nodepool')",
-        |requirements| items(requirements).all(|requirement| requirement["key"] != keys::NODEPOOL);
+        |requirements| items(requirements).all(|requirement| requirement["key"] != keys::NODE_POOL);
     IN_HAS_VALUES:
         "operator In needs at least one value",
         "self.operator != 'In' || (has(self.values) && size(self.values) > 0)",
@@ -173,7 +175,7 @@ rules! {
         "self.all(k, !k.startsWith('kubernetes.io/cluster') && !(k in ['', 'eks:eks-cluster-name', \
          'karpenter.sh/nodepool', 'karpenter.sh/nodeclaim', 'karpenter.k8s.aws/ec2nodeclass']))",
         |tags| {
-            let restricted = ["", "eks:eks-cluster-name", keys::NODEPOOL, "karpenter.sh/nodeclaim", keys::NODE_CLASS];
+            let restricted = ["", "eks:eks-cluster-name", keys::NODE_POOL, "karpenter.sh/nodeclaim", keys::NODE_CLASS];
             names(tags).all(|key| !key.starts_with("kubernetes.io/cluster") && !restricted.contains(&key))
         };
     ONE_ROOT_VOLUME:
@@ -234,8 +236,9 @@ rules! {
 }
 
 /// The labels in the restricted domains that the schema lets an object name. Claims name their class.
-fn settable_labels() -> impl Iterator<Item = &'static str> {
-    keys::WELL_KNOWN.iter().copied().filter(|key| key.starts_with("karpenter.")).chain([keys::NODE_CLASS])
+fn settable_labels() -> BTreeSet<String> {
+    let own = [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::NODE_CLASS].map(str::to_owned);
+    keys::AWS_LABELS.iter().map(|name| format!("karpenter.k8s.aws/{name}")).chain(own).collect()
 }
 
 fn is_open_label(key: &str) -> bool {

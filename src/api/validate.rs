@@ -13,7 +13,7 @@ pub use super::conformance::Fault;
 use super::conformance::Findings;
 use super::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool, NodeRequirement, crds, patterns};
 use crate::model::keys;
-use crate::units::parse_duration;
+use crate::units::duration::parse_duration;
 
 /// A kind that can be validated.
 pub trait Validate: HasSpec<Spec: Serialize> {
@@ -150,7 +150,7 @@ fn requirement_fault(requirement: &NodeRequirement) -> Option<String> {
     let known: &[&str] = match requirement.key.as_str() {
         keys::NODE_CLASS => return Some(format!("{} is restricted", keys::NODE_CLASS)),
         keys::CAPACITY_TYPE => &["on-demand", "spot", "reserved"],
-        keys::INSTANCE_TENANCY => &["default", "dedicated"],
+        keys::TENANCY => &["default", "dedicated"],
         _ => return None,
     };
     let matches_nothing =
