@@ -1,0 +1,71 @@
+{{- $controller := .Values.controller }}
+{{- $selector := include "headroom.selector" . | fromYaml -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "headroom.metadata" (dict "root" .) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  {{- range $field, $value := pick .Values "revisionHistoryLimit" "strategy" }}
+  {{- dict $field $value | toYaml | nindent 2 }}
+  {{- end }}
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge dict $selector (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "headroom.serviceAccount" . | quote }}
+      automountServiceAccountToken: true
+      # A Service's variables, such as METRICS_PORT for one named "metrics", could pass for settings.
+      enableServiceLinks: false
+      {{- include "headroom.placement" . | nindent 6 }}
+      {{- $fields := pick .Values "dnsConfig" "dnsPolicy" "hostNetwork" "imagePullSecrets" "initContainers" "nodeSelector"
+        "priorityClassName" "schedulerName" "terminationGracePeriodSeconds" "tolerations" }}
+      {{- $_ := set $fields "securityContext" .Values.podSecurityContext }}
+      {{- $_ = set $fields "volumes" .Values.extraVolumes }}
+      {{- range $field, $value := $fields }}
+      {{- if $value }}{{ dict $field $value | toYaml | nindent 6 }}{{ end }}
+      {{- end }}
+      containers:
+        - name: {{ $controller.containerName }}
+          image: {{ include "headroom.image" . | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args: [run]
+          env:
+            {{- $variables := include "headroom.variables" . | fromYaml }}
+            {{- range $controller.env }}{{ $_ = unset $variables .name }}{{ end }}
+            {{- range $name, $value := $variables }}
+            - name: {{ $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- with $controller.env }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - name: http-metrics
+              containerPort: {{ $controller.metrics.port }}
+            - name: http
+              containerPort: {{ $controller.healthProbe.port }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 10
+          {{- $fields = pick $controller "envFrom" "resources" "securityContext" }}
+          {{- $_ = set $fields "volumeMounts" $controller.extraVolumeMounts }}
+          {{- range $field, $value := $fields }}
+          {{- if $value }}{{ dict $field $value | toYaml | nindent 10 }}{{ end }}
+          {{- end }}
+        {{- range $controller.sidecarContainer }}
+        {{- $sidecar := deepCopy . }}
+        {{- with concat (.volumeMounts | default list) ($controller.sidecarVolumeMounts | default list) }}
+        {{- $_ = set $sidecar "volumeMounts" . }}
+        {{- end }}
+        {{- list $sidecar | toYaml | nindent 8 }}
+        {{- end }}

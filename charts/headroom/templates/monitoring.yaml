@@ -1,0 +1,33 @@
+{{- with .Values.serviceMonitor }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "headroom.metadata" (dict "root" $ "labels" .additionalLabels) }}
+spec:
+  selector:
+    matchLabels: {{- include "headroom.selector" $ | nindent 6 }}
+  {{- with .sampleLimit }}
+  sampleLimit: {{ int . }}
+  {{- end }}
+  {{- $endpoint := merge (dict "port" "http-metrics") (.endpointConfig | default dict) (pick . "relabelings" "metricRelabelings") }}
+  endpoints: {{- list $endpoint | toYaml | nindent 4 }}
+{{- end }}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "headroom.metadata" (dict "root" . "labels" .Values.prometheusRule.additionalLabels) }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- with .Values.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "headroom.metadata" (dict "root" $ "name" (printf "%s-dashboard" (include "headroom.fullname" $)) "labels" .labels "annotations" .annotations) }}
+data:
+  headroom.json: | {{- $.Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}
+{{- end }}

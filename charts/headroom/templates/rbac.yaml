@@ -1,0 +1,106 @@
+{{- $name := include "headroom.fullname" . }}
+{{- $lease := include "headroom.lease" . | fromYaml }}
+{{- $roles := list
+  (dict "root" . "kind" "ClusterRole" "name" $name "namespace" false)
+  (dict "root" . "kind" "Role" "name" (printf "%s-lease" $name) "namespace" $lease.namespace)
+  (dict "root" . "kind" "Role" "name" (printf "%s-dns" $name) "namespace" "kube-system") -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "headroom.metadata" (index $roles 0) }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, storageclasses, volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims, nodepools]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [headroom.sh]
+    resources: [capacitylimits]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if not .Values.observe }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [create, patch, delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/status, nodepools]
+    verbs: [patch]
+  # Some clusters ask for this before an owner reference may set blockOwnerDeletion.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims/finalizers, nodepools/finalizers]
+    verbs: [update]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses, ec2nodeclasses/status]
+    verbs: [patch]
+  - apiGroups: [headroom.sh]
+    resources: [capacitylimits/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- if not .Values.settings.disablePodSteering }}
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  {{- with .Values.additionalClusterRoleRules }}{{ toYaml . | nindent 2 }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "headroom.metadata" (index $roles 1) }}
+rules:
+  # RBAC cannot restrict create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ quote $lease.name }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "headroom.metadata" (index $roles 2) }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [get]
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+{{ include "headroom.metadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "headroom.serviceAccount" $ | quote }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
