@@ -4,10 +4,8 @@ groups:
   - name: headroom
     rules:
       - alert: HeadroomNodePoolBlocked
-        # The condition alone also holds for a lowered limit that blocks nobody.
-        expr: |
-          max by (nodepool) (karpenter_nodepools_blocked_pods) > 0
-          and max by (nodepool) (karpenter_nodepools_limits_exceeded) == 1
+        # Not the LimitsExceeded condition, which also holds for a lowered limit that blocks nobody.
+        expr: max by (nodepool) (karpenter_nodepools_blocked_pods{reason="limit"}) > 0
         for: 1m
         labels:
           severity: critical
@@ -28,7 +26,7 @@ groups:
       - alert: HeadroomNodePoolNoRoomToGrow
         expr: |
           max by (nodepool) (karpenter_nodepools_workloads_at_risk) > 0
-          unless max by (nodepool) (karpenter_nodepools_blocked_pods) > 0
+          unless max by (nodepool) (karpenter_nodepools_blocked_pods{reason="limit"}) > 0
         for: 15m
         labels:
           severity: warning
