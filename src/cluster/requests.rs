@@ -1,0 +1,173 @@
+//! Live reads and writes. A write needs the lease, and every reply goes into the store, ahead of the watch.
+
+use std::time::Duration;
+
+use axum::http::{Method, Request};
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{ApiError, Cluster, RequestRate, endpoint, lists::visit_all, within};
+use crate::convert::Kind;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const FIELD_MANAGER: &str = "headroom";
+
+/// A token bucket, kept as the time at which it will be full again.
+pub(super) struct Pace {
+    gap: Duration,
+    burst: Duration,
+    full_at: Mutex<Instant>,
+}
+
+impl Pace {
+    pub fn new(rate: RequestRate) -> Self {
+        let gap = Duration::from_secs(1) / rate.per_second.get();
+        Self { gap, burst: gap.saturating_mul(rate.burst.max(1)), full_at: Mutex::new(Instant::now()) }
+    }
+
+    /// Takes a token, and says how long to wait for it.
+    fn reserve(&self, now: Instant) -> Duration {
+        let mut full_at = self.full_at.lock();
+        *full_at = now.max(*full_at) + self.gap;
+        full_at.duration_since(now).saturating_sub(self.burst)
+    }
+}
+
+impl Cluster {
+    /// `namespace` is empty for a cluster-scoped kind, here and below.
+    pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>, ApiError> {
+        let request = endpoint(kind, namespace).get(name, &GetParams::default())?;
+        match self.exchange(kind, request).await {
+            // The watch removes it from the store. Doing so here could remove a successor of the same name.
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Every matching object, or an error.
+    pub async fn list(&self, kind: Kind, field_selector: Option<&str>) -> Result<Vec<Value>, ApiError> {
+        self.wait_turn().await;
+        let mut objects = Vec::new();
+        visit_all(&self.client, kind, field_selector, |object| objects.push(object)).await?;
+        Ok(objects)
+    }
+
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
+        let namespace = super::metadata(object, "namespace");
+        let request = endpoint(kind, namespace).create(&post_params(), serde_json::to_vec(object)?)?;
+        self.exchange(kind, request).await
+    }
+
+    /// A merge patch replaces lists whole, so one that holds a list should also hold `metadata.resourceVersion`.
+    pub async fn patch(&self, kind: Kind, namespace: &str, name: &str, merge_patch: &Value) -> Result<Value, ApiError> {
+        let request = endpoint(kind, namespace).patch(name, &patch_params(), &Patch::Merge(merge_patch))?;
+        self.exchange(kind, request).await
+    }
+
+    pub async fn patch_status(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        merge_patch: &Value,
+    ) -> Result<Value, ApiError> {
+        let patch = Patch::Merge(merge_patch);
+        let request = endpoint(kind, namespace).patch_subresource("status", name, &patch_params(), &patch)?;
+        self.exchange(kind, request).await
+    }
+
+    /// Deletes the object with this uid. That it is gone already is no error.
+    pub async fn delete(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        uid: &str,
+        grace_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let params = DeleteParams { grace_period_seconds: grace_seconds, ..only(uid) };
+        let request = endpoint(kind, namespace).delete(name, &params)?;
+        match self.send(request).await {
+            // An object that finalizers or a grace period hold comes back in place of a status.
+            Ok(reply) if reply["kind"] != "Status" => self.absorb(kind, &reply),
+            Ok(_) => self.forget(kind, namespace, name, uid),
+            Err(error) if error.is_not_found() => self.forget(kind, namespace, name, uid),
+            // The name has passed to another object.
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Fails with 429 when a PodDisruptionBudget refuses, with 500 when several cover the pod, and with 404 or 409 when
+    /// the pod is gone.
+    pub async fn evict(&self, namespace: &str, name: &str, uid: &str) -> Result<(), ApiError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": { "namespace": namespace, "name": name },
+            "deleteOptions": only(uid),
+        });
+        let body = serde_json::to_vec(&eviction)?;
+        let request = endpoint(Kind::Pod, namespace).create_subresource("eviction", name, &post_params(), body)?;
+        self.send(request).await.map(drop)
+    }
+
+    async fn exchange(&self, kind: Kind, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
+        let reply = self.send(request).await?;
+        self.absorb(kind, &reply);
+        Ok(reply)
+    }
+
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
+        self.wait_turn().await;
+        self.send_unpaced(request).await
+    }
+
+    pub(super) async fn send_unpaced(&self, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
+        let method = request.method().clone();
+        if method != Method::GET && !self.leadership.is_held() {
+            return Err(ApiError::NotLeader);
+        }
+        let reply = within(TIMEOUT, self.client.request::<Value>(request)).await;
+        let code = match &reply {
+            Ok(_) => Some(if method == Method::POST { 201 } else { 200 }),
+            Err(error) => error.code(),
+        };
+        self.metrics.api_requested(method.as_str(), code);
+        reply
+    }
+
+    async fn wait_turn(&self) {
+        if let Some(pace) = &self.pace {
+            sleep(pace.reserve(Instant::now())).await;
+        }
+    }
+}
+
+pub(super) fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+}
+
+pub(super) fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+fn only(uid: &str) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_goes_out_at_once_and_the_rest_at_the_rate() {
+        let pace = Pace::new(RequestRate { per_second: 10.try_into().unwrap(), burst: 2 });
+        let start = Instant::now();
+        assert_eq!([start; 4].map(|now| pace.reserve(now).as_millis()), [0, 0, 100, 200]);
+        assert_eq!(pace.reserve(start + Duration::from_secs(1)), Duration::ZERO);
+    }
+}
