@@ -46,8 +46,8 @@ pub enum RunError {
     CatalogWithAws,
     #[error("could not listen on port {port}: {source}")]
     Listen { port: u16, source: io::Error },
-    #[error("could not listen for signals: {0}")]
-    Signals(#[source] io::Error),
+    #[error("could not set up threads and signals: {0}")]
+    Runtime(#[source] io::Error),
     #[error("could not start logging: {0}")]
     Logging(#[from] tracing::subscriber::SetGlobalDefaultError),
     #[error("a part of the controller stopped: {0}")]
@@ -63,11 +63,22 @@ pub enum RunError {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(settings: Settings, connection: &Connection) -> Result<(), RunError> {
+pub fn run(settings: Settings, connection: &Connection) -> Result<(), RunError> {
     check_cloud(&settings)?;
     logs::init(settings.log_level)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(RunError::Signals)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(RunError::Signals)?;
+    // At least two, so that a long pass cannot starve the lease; and few, since each has its own share of the heap.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.map_err(RunError::Runtime)?;
+    let outcome = runtime.block_on(until_signalled(settings, connection));
+    // A scrape or a pass that is still computing has nobody left to answer.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn until_signalled(settings: Settings, connection: &Connection) -> Result<(), RunError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(RunError::Runtime)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(RunError::Runtime)?;
     for setting in settings.unimplemented() {
         tracing::warn!(setting, "this setting or feature gate is not implemented, and has no effect");
     }

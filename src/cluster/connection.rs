@@ -25,7 +25,7 @@ pub enum ConnectError {
 }
 
 impl Connection {
-    /// A pod's service account is used only when no kubeconfig is named, so a mistyped one never reaches another cluster.
+    /// A pod's service account is used only when no kubeconfig is named, so a typo never reaches another cluster.
     pub async fn config(&self) -> Result<Config, ConnectError> {
         let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
         let named = self.kubeconfig.is_some() || self.context.is_some() || is_set("KUBECONFIG");

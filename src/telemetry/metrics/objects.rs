@@ -1,4 +1,4 @@
-//! Series for each offering, node, pod and condition. They are worked out at scrape time, so they cost no memory between.
+//! Series for each offering, node, pod and condition, worked out at scrape time so that they hold no memory.
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
