@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use crate::{
     api::EC2NodeClass,
     cloud::{Cloud, CloudError, Instance, Launch, LaunchRequest, Notice, ResolvedClass, Termination},
-    cluster::{self, ApiError, Leadership},
+    cluster::{ApiError, Leadership},
     telemetry::{CloudCall, Metrics},
 };
 
@@ -55,11 +55,7 @@ impl Cloud for GuardedCloud {
     }
 
     async fn launch(&self, request: &LaunchRequest) -> Result<Launch, CloudError> {
-        let launch = self.call("nodeclaim.lifecycle", "Create", self.cloud.launch(request)).await?;
-        if let Launch::Started { refusals, .. } | Launch::Refused(refusals) = &launch {
-            refusals.iter().for_each(|refusal| self.metrics.launch_refused(refusal, request.capacity_type));
-        }
-        Ok(launch)
+        self.call("nodeclaim.lifecycle", "Create", self.cloud.launch(request)).await
     }
 
     async fn instances(&self, claim: Option<&str>) -> Result<Vec<Instance>, CloudError> {
@@ -78,14 +74,10 @@ impl Cloud for GuardedCloud {
 
     /// Not timed: it waits for as long as the queue is empty.
     async fn notices(&self) -> Result<Vec<Notice>, CloudError> {
-        let notices = self.cloud.notices().await?;
-        notices.iter().for_each(|notice| self.metrics.notice_received(notice, cluster::now()));
-        Ok(notices)
+        self.cloud.notices().await
     }
 
     async fn acknowledge(&self, notice: &Notice) -> Result<(), CloudError> {
-        self.call("interruption", "Acknowledge", self.cloud.acknowledge(notice)).await?;
-        self.metrics.notice_deleted();
-        Ok(())
+        self.call("interruption", "Acknowledge", self.cloud.acknowledge(notice)).await
     }
 }

@@ -1,7 +1,7 @@
 //! Metrics. Counters and histograms are recorded through the methods here; each owner replaces its gauges wholesale.
 //!
-//! Cloud calls, launch refusals, interruption messages and pod start-up times are recorded where they pass by, so
-//! controllers need not. Whatever follows from a snapshot alone is worked out at scrape time.
+//! Cloud calls, API requests and pod start-up times are recorded where they pass by, so controllers need not.
+//! Whatever follows from a snapshot alone is worked out at scrape time.
 
 mod definitions;
 mod exposition;
