@@ -1,0 +1,282 @@
+//! A node's capacity and allocatable, from its instance type and its node class.
+
+use std::collections::BTreeMap;
+
+use super::{AmiFamily, Arch, InstanceFacts, labels::labels};
+use crate::{
+    api::{EC2NodeClassSpec, KubeletConfiguration},
+    model::{InstanceType, Offering, keys},
+    units::{Quantity, Resources},
+};
+
+/// The resource that pods request for an Elastic Fabric Adapter.
+pub const EFA: &str = "vpc.amazonaws.com/efa";
+
+const MIB: i64 = 1 << 20;
+const DEFAULT_DISK: Quantity = Quantity::whole(20 << 30);
+/// What the arm64 kernel sets aside for contiguous allocations.
+const ARM64_CMA_MIB: u64 = 64;
+/// No API gives a type's branch interfaces. This is what small types with trunking have; a real node corrects it.
+const ASSUMED_POD_ENIS: u32 = 4;
+const MEMORY_SIGNAL: &str = "memory.available";
+const DISK_SIGNAL: &str = "nodefs.available";
+const DEFAULT_EVICTION: [(&str, &str); 3] =
+    [(MEMORY_SIGNAL, "100Mi"), (DISK_SIGNAL, "10%"), ("nodefs.inodesFree", "5%")];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ShapeSettings {
+    /// The share of nominal memory that the node never sees, as a fraction despite the name: 0.075 is 7.5%.
+    pub vm_memory_overhead_percent: f64,
+    /// Network interfaces that hold no pod addresses, as with the VPC CNI's custom networking.
+    pub reserved_enis: u32,
+}
+
+impl Default for ShapeSettings {
+    fn default() -> Self {
+        Self { vm_memory_overhead_percent: 0.075, reserved_enis: 0 }
+    }
+}
+
+/// An instance type as one node class launches it. User data that carries the public fields makes the node agree.
+#[derive(Clone, Debug)]
+pub struct Shape<'a> {
+    pub max_pods: u32,
+    /// The defaults with the class's values laid over them.
+    pub kube_reserved: BTreeMap<String, String>,
+    /// Likewise.
+    pub eviction_hard: BTreeMap<String, String>,
+    facts: &'a InstanceFacts,
+    spec: &'a EC2NodeClassSpec,
+    memory: Quantity,
+    efas: u32,
+}
+
+impl<'a> Shape<'a> {
+    /// `None` if the type cannot have the network interfaces that the class asks for.
+    pub fn new(facts: &'a InstanceFacts, spec: &'a EC2NodeClassSpec, settings: &ShapeSettings) -> Option<Self> {
+        let efa_only = || spec.network_interfaces.iter().filter(|interface| interface.interface_type == "efa-only");
+        let efas = match u32::try_from(efa_only().count()).ok()? {
+            0 => facts.efas,
+            wanted if wanted <= facts.efas => wanted,
+            _ => return None,
+        };
+        let enis = facts.enis.saturating_sub(efa_only().any(|interface| interface.network_card_index == 0).into());
+        let default_kubelet = KubeletConfiguration::default();
+        let kubelet = spec.kubelet.as_ref().unwrap_or(&default_kubelet);
+        let bottlerocket = AmiFamily::of(spec) == AmiFamily::Bottlerocket;
+
+        let count = |value: Option<i32>| value.and_then(|value| u32::try_from(value).ok());
+        let max_pods = count(kubelet.max_pods).unwrap_or(eni_pods(facts, enis.saturating_sub(settings.reserved_enis)));
+        let per_core = count(kubelet.pods_per_core).filter(|pods| *pods > 0 && !bottlerocket);
+        let max_pods = per_core.map_or(max_pods, |pods| max_pods.min(pods.saturating_mul(facts.vcpus)));
+
+        // The Amazon Linux images reserve for as many pods as the interfaces allow, whatever maxPods says.
+        let reserved_pods = if bottlerocket { max_pods } else { eni_pods(facts, enis) };
+        let mut kube_reserved = BTreeMap::from([
+            (keys::CPU.to_owned(), format!("{}m", reserved_millicores(facts.vcpus))),
+            (keys::MEMORY.to_owned(), format!("{}Mi", 255 + 11 * u64::from(reserved_pods))),
+            (keys::EPHEMERAL_STORAGE.to_owned(), "1Gi".to_owned()),
+        ]);
+        kube_reserved.extend(kubelet.kube_reserved.clone());
+        let mut eviction_hard = BTreeMap::from(DEFAULT_EVICTION.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        eviction_hard.extend(kubelet.eviction_hard.clone());
+        Some(Self { max_pods, kube_reserved, eviction_hard, facts, spec, memory: memory(facts, settings), efas })
+    }
+
+    pub fn instance_type(&self, region: &str, offerings: Vec<Offering>) -> InstanceType {
+        let capacity = self.capacity();
+        let allocatable = capacity.iter().map(|(name, amount)| (name, self.allocatable(name, amount))).collect();
+        let name = self.facts.name.clone();
+        InstanceType { name, labels: labels(self.facts, region), capacity, allocatable, offerings }
+    }
+
+    fn capacity(&self) -> Resources {
+        let facts = self.facts;
+        let trunking = facts.hypervisor != "xen" && !facts.burstable;
+        let devices: [(&str, u32); 7] = [
+            ("amd.com/gpu", facts.gpu_count("AMD")),
+            ("aws.amazon.com/neuron", facts.neuron_devices.iter().map(|chip| chip.count).sum()),
+            ("aws.amazon.com/neuroncore", facts.neuron_devices.iter().map(|chip| chip.count * chip.cores).sum()),
+            ("habana.ai/gaudi", facts.gpu_count("Habana")),
+            ("nvidia.com/gpu", facts.gpu_count("NVIDIA")),
+            (EFA, self.efas),
+            (keys::POD_ENI, if trunking { ASSUMED_POD_ENIS } else { 0 }),
+        ];
+        devices
+            .into_iter()
+            .filter(|(_, count)| *count > 0)
+            .chain([(keys::CPU, facts.vcpus), (keys::PODS, self.max_pods)])
+            .map(|(name, count)| (name, Quantity::whole(count.into())))
+            .chain([(keys::MEMORY, self.memory), (keys::EPHEMERAL_STORAGE, self.disk())])
+            .collect()
+    }
+
+    fn allocatable(&self, resource: &str, capacity: Quantity) -> Quantity {
+        let system_reserved = self.spec.kubelet.as_ref().and_then(|kubelet| kubelet.system_reserved.get(resource));
+        let signal = match resource {
+            keys::MEMORY => self.eviction_hard.get(MEMORY_SIGNAL),
+            keys::EPHEMERAL_STORAGE => self.eviction_hard.get(DISK_SIGNAL),
+            _ => None,
+        };
+        [self.kube_reserved.get(resource), system_reserved, signal]
+            .into_iter()
+            .flatten()
+            .fold(capacity, |left, withheld| left - amount_of(capacity, withheld))
+            .max(Quantity::ZERO)
+    }
+
+    fn disk(&self) -> Quantity {
+        if self.spec.instance_store_policy.as_deref() == Some("RAID0") && self.facts.disk_gb > 0 {
+            return Quantity::whole(self.facts.disk_gb as i64 * 1_000_000_000);
+        }
+        let mappings = &self.spec.block_device_mappings;
+        let marked = mappings.iter().find(|mapping| mapping.root_volume == Some(true));
+        let usual = match AmiFamily::of(self.spec).data_device() {
+            Some(device) => mappings.iter().find(|mapping| mapping.device_name.as_deref() == Some(device)),
+            None => mappings.last(),
+        };
+        let size = marked.or(usual).and_then(|mapping| mapping.ebs.as_ref()?.volume_size.as_ref());
+        size.and_then(|size| size.0.parse().ok()).unwrap_or(DEFAULT_DISK)
+    }
+}
+
+/// Each interface keeps one address for itself, and two pods on the host's network need none.
+fn eni_pods(facts: &InstanceFacts, enis: u32) -> u32 {
+    if enis == 0 { 0 } else { enis * facts.ips_per_eni.saturating_sub(1) + 2 }
+}
+
+fn reserved_millicores(vcpus: u32) -> u32 {
+    let first_four: u32 = [60_u32, 10, 5, 5].into_iter().take(vcpus as usize).sum();
+    first_four + vcpus.saturating_sub(4) * 5 / 2
+}
+
+fn memory(facts: &InstanceFacts, settings: &ShapeSettings) -> Quantity {
+    let mib = facts.memory_mib.saturating_sub(if facts.arch == Arch::Arm64 { ARM64_CMA_MIB } else { 0 }) as f64;
+    let overhead = (mib * settings.vm_memory_overhead_percent.clamp(0.0, 1.0)).ceil();
+    Quantity::whole((mib - overhead) as i64 * MIB)
+}
+
+/// A quantity or a percentage of `capacity`, as validation has checked. To the kubelet, 100% turns a threshold off.
+fn amount_of(capacity: Quantity, text: &str) -> Quantity {
+    match text.strip_suffix('%').map(str::parse::<f64>) {
+        Some(Ok(percent)) if percent < 100.0 => {
+            Quantity::whole((capacity.units() as f64 * percent / 100.0).ceil() as i64)
+        }
+        Some(_) => Quantity::ZERO,
+        None => text.parse().unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOTTLEROCKET: &str = "amiSelectorTerms: [{alias: bottlerocket@latest}]";
+    const AL2023: &str = "amiSelectorTerms: [{alias: al2023@latest}]";
+
+    fn launched(name: &str, fields: &str, settings: &ShapeSettings) -> Option<InstanceType> {
+        let yaml = format!("{{subnetSelectorTerms: [], securityGroupSelectorTerms: [], {fields}}}");
+        let spec: EC2NodeClassSpec = serde_yaml::from_str(&yaml).unwrap();
+        let shape = Shape::new(InstanceFacts::named(name), &spec, settings)?;
+        Some(shape.instance_type("us-east-1", Vec::new()))
+    }
+
+    fn allocatable(name: &str, fields: &str, resource: &str) -> String {
+        launched(name, fields, &ShapeSettings::default()).unwrap().allocatable.get(resource).display_as(resource)
+    }
+
+    #[test]
+    fn default_shapes_match_the_worked_examples() {
+        for (name, pods, capacity, cpu, memory, true_pod_enis, gpus, bottlerocket_memory) in [
+            ("m5.large", 29, 7577, 1930, 6903, 9, 0, 6012),
+            ("c6g.xlarge", 58, 7518, 3920, 6525, 18, 0, 5953),
+            ("m5dn.16xlarge", 737, 242_483, 63_770, 234_021, 107, 0, 240_918),
+            ("g5.xlarge", 58, 15_155, 3920, 14_162, 4, 1, 13_590),
+            ("t3.medium", 17, 3788, 1930, 3246, 0, 0, 2223),
+        ] {
+            let node = launched(name, AL2023, &ShapeSettings::default()).unwrap();
+            assert_eq!(node.capacity.get(keys::MEMORY).units(), capacity * MIB, "{name}");
+            assert_eq!(node.allocatable.get(keys::PODS).units(), pods, "{name}");
+            assert_eq!(node.allocatable.get(keys::CPU).millis(), cpu, "{name}");
+            assert_eq!(node.allocatable.get(keys::MEMORY).units(), memory * MIB, "{name}");
+            assert_eq!(node.allocatable.get(keys::EPHEMERAL_STORAGE).units(), 17 << 30, "{name}");
+            assert_eq!(node.allocatable.get("nvidia.com/gpu").units(), gpus, "{name}");
+            assert!(!node.capacity.contains(EFA), "{name}");
+            let pod_enis = node.allocatable.get(keys::POD_ENI).units();
+            assert!(pod_enis <= true_pod_enis && (pod_enis > 0) == (true_pod_enis > 0), "{name}");
+
+            let fields = format!("{BOTTLEROCKET}, kubelet: {{maxPods: 110}}");
+            assert_eq!(allocatable(name, &fields, keys::MEMORY), format!("{bottlerocket_memory}Mi"), "{name}");
+        }
+    }
+
+    #[test]
+    fn kubelet_settings_replace_the_defaults_key_by_key() {
+        for (kubelet, resource, left) in [
+            ("maxPods: 110", keys::PODS, "110"),
+            ("maxPods: 110", keys::MEMORY, "6903Mi"),
+            ("podsPerCore: 5", keys::PODS, "10"),
+            ("podsPerCore: 0", keys::PODS, "29"),
+            ("kubeReserved: {cpu: 500m}", keys::CPU, "1500m"),
+            ("kubeReserved: {cpu: 500m}", keys::MEMORY, "6903Mi"),
+            ("systemReserved: {memory: 903Mi}", keys::MEMORY, "6000Mi"),
+            ("systemReserved: {memory: 1Ti}", keys::MEMORY, "0"),
+            ("evictionHard: {memory.available: 100%}", keys::MEMORY, "7003Mi"),
+            ("evictionHard: {nodefs.available: 25%}", keys::EPHEMERAL_STORAGE, "14Gi"),
+            ("evictionSoft: {memory.available: 1Gi}", keys::MEMORY, "6903Mi"),
+        ] {
+            assert_eq!(
+                allocatable("m5.large", &format!("{AL2023}, kubelet: {{{kubelet}}}"), resource),
+                left,
+                "{kubelet}"
+            );
+        }
+        let fields = format!("{BOTTLEROCKET}, kubelet: {{podsPerCore: 5}}");
+        assert_eq!(allocatable("m5.large", &fields, keys::PODS), "29");
+    }
+
+    #[test]
+    fn ephemeral_storage_is_the_disk_that_the_kubelet_uses() {
+        let disks = |second: &str| {
+            format!(
+                "blockDeviceMappings: [{{deviceName: /dev/xvda, ebs: {{volumeSize: 30Gi}}}}, \
+                 {{deviceName: /dev/xvdb, ebs: {{volumeSize: 100Gi}}, {second}}}]"
+            )
+        };
+        for (name, fields, bytes) in [
+            ("m5.large", format!("{AL2023}, {}", disks("rootVolume: false")), 30_i64 << 30),
+            ("m5.large", format!("{AL2023}, {}", disks("rootVolume: true")), 100 << 30),
+            ("m5.large", format!("{BOTTLEROCKET}, {}", disks("rootVolume: false")), 100 << 30),
+            ("m5.large", format!("{AL2023}, amiFamily: Custom, {}", disks("rootVolume: false")), 100 << 30),
+            ("m5.large", format!("{AL2023}, instanceStorePolicy: RAID0"), 20 << 30),
+            ("m5d.large", format!("{AL2023}, instanceStorePolicy: RAID0"), 75_000_000_000),
+        ] {
+            let node = launched(name, &fields, &ShapeSettings::default()).unwrap();
+            assert_eq!(node.capacity.get(keys::EPHEMERAL_STORAGE).units(), bytes, "{name} {fields}");
+        }
+    }
+
+    #[test]
+    fn only_interfaces_that_hold_addresses_count_for_pods() {
+        assert_eq!(allocatable("p5.48xlarge", AL2023, keys::PODS), "100");
+        assert_eq!(allocatable("p5.48xlarge", AL2023, EFA), "32");
+        let efa =
+            format!("{AL2023}, networkInterfaces: [{{networkCardIndex: 0, deviceIndex: 1, interfaceType: efa-only}}]");
+        assert_eq!(allocatable("p5.48xlarge", &efa, keys::PODS), "51");
+        assert_eq!(allocatable("p5.48xlarge", &efa, EFA), "1");
+        assert!(launched("m5.large", &efa, &ShapeSettings::default()).is_none());
+
+        for (reserved_enis, pods) in [(1, 20), (3, 0), (9, 0)] {
+            let node = launched("m5.large", AL2023, &ShapeSettings { reserved_enis, ..Default::default() }).unwrap();
+            assert_eq!(node.allocatable.get(keys::PODS).units(), pods);
+            assert_eq!(node.allocatable.get(keys::MEMORY).units(), 6903 * MIB);
+        }
+    }
+
+    #[test]
+    fn devices_are_counted_by_maker() {
+        assert_eq!(allocatable("inf2.xlarge", AL2023, "aws.amazon.com/neuroncore"), "2");
+        assert_eq!(allocatable("trn3.48xlarge", AL2023, "nvidia.com/gpu"), "0");
+        assert_eq!(allocatable("g6f.large", AL2023, "nvidia.com/gpu"), "0");
+    }
+}
