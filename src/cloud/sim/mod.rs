@@ -1,0 +1,145 @@
+//! A cloud without machines: an instance is a Node object, and a stand-in kubelet runs its pods.
+
+mod class;
+mod instance;
+mod kubelet;
+
+use std::{collections::BTreeMap, future, sync::Arc};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use self::instance::Record;
+use super::{Cloud, CloudError, Instance, Launch, LaunchRequest, Notice, ResolvedClass, Termination};
+use crate::{
+    api::EC2NodeClass,
+    model::{Catalog, Timestamp},
+};
+
+pub struct Sim {
+    client: Client,
+    catalog: Arc<Catalog>,
+    /// Instances that never join, by node name. They have no Node to be kept in, so a restart forgets them.
+    unjoined: Mutex<BTreeMap<String, Instance>>,
+}
+
+impl Sim {
+    pub fn start(client: Client, catalog: Arc<Catalog>) -> Arc<Self> {
+        Arc::new(Self { client, catalog, unjoined: Mutex::default() })
+    }
+
+    /// Stands in for the kubelets of this cloud's nodes, until it is dropped.
+    pub async fn run_kubelets(self: Arc<Self>) {
+        kubelet::run(self.client.clone()).await;
+    }
+
+    fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+
+    async fn find(&self, name: &str) -> Result<Option<Instance>, CloudError> {
+        let node = self.nodes().get_metadata_opt(name).await.map_err(failed("GetNode"))?;
+        let joined = node.and_then(|node| Record::of(&node.metadata)).map(Record::into_instance);
+        Ok(joined.or_else(|| self.unjoined.lock().get(name).cloned()))
+    }
+
+    async fn stop(&self, name: &str) -> Result<(), kube::Error> {
+        let nodes = self.nodes();
+        let mark = Patch::Merge(json!({"metadata": {"annotations": {(instance::TERMINATED): "true"}}}));
+        let node = nodes.patch(name, &PatchParams::default(), &mark).await?;
+        if node.metadata.finalizers.unwrap_or_default().is_empty() {
+            nodes.delete(name, &DeleteParams::default()).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Cloud for Sim {
+    fn name(&self) -> &'static str {
+        "sim"
+    }
+
+    async fn resolve(&self, class: &EC2NodeClass) -> Result<ResolvedClass, CloudError> {
+        let status = class::status(class, &self.catalog, Timestamp::now());
+        Ok(ResolvedClass { status, catalog: Some(self.catalog.clone()) })
+    }
+
+    async fn release(&self, _class: &EC2NodeClass) -> Result<(), CloudError> {
+        Ok(())
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Result<Launch, CloudError> {
+        let name = instance::node_name(&request.token);
+        if let Some(instance) = self.find(&name).await? {
+            return Ok(Launch::Started { instance, refusals: Vec::new() });
+        }
+        let (choice, refusals) = class::choose(request);
+        let Some(choice) = choice else {
+            return Ok(Launch::Refused(refusals));
+        };
+        let record = Record::new(&name, request, choice, Timestamp::now());
+        let node = record.node(&name, request, choice, &self.catalog);
+        let instance = record.into_instance();
+        if class::never_joins(&request.class) {
+            self.unjoined.lock().insert(name, instance.clone());
+        } else {
+            self.nodes().create(&PostParams::default(), &node).await.map_err(failed("CreateNode"))?;
+        }
+        Ok(Launch::Started { instance, refusals })
+    }
+
+    async fn instances(&self, claim: Option<&str>) -> Result<Vec<Instance>, CloudError> {
+        let params = ListParams::default().labels(&instance::selector(claim));
+        let nodes = self.nodes().list_metadata(&params).await.map_err(failed("ListNodes"))?;
+        let running = nodes.items.iter().filter(|node| !instance::is_terminated(&node.metadata));
+        let mut instances: Vec<_> =
+            running.filter_map(|node| Record::of(&node.metadata)).map(Record::into_instance).collect();
+        instances.extend(self.unjoined.lock().values().cloned());
+        instances.retain(|instance| claim.is_none() || instance.claim.as_deref() == claim);
+        Ok(instances)
+    }
+
+    async fn terminate(&self, provider_id: &str) -> Result<Termination, CloudError> {
+        let Some(name) = instance::node_name_in(provider_id) else {
+            return Ok(Termination::NotFound);
+        };
+        self.unjoined.lock().remove(name);
+        match self.stop(name).await {
+            Ok(()) => Ok(Termination::Done),
+            // Unlike EC2, the API server never hides a young instance.
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(Termination::Done),
+            Err(error) => Err(failed("TerminateNode")(error)),
+        }
+    }
+
+    async fn name_instance(&self, _provider_id: &str, _node: &str) -> Result<(), CloudError> {
+        Ok(())
+    }
+
+    async fn notices(&self) -> Result<Vec<Notice>, CloudError> {
+        future::pending().await
+    }
+
+    async fn acknowledge(&self, _notice: &Notice) -> Result<(), CloudError> {
+        Ok(())
+    }
+}
+
+fn failed(action: &'static str) -> impl Fn(kube::Error) -> CloudError {
+    move |error| CloudError { action, code: "KubernetesError".to_owned(), message: error.to_string() }
+}
+
+/// Twelve hexadecimal digits that stand for `text` in names and label values.
+fn short_hash(text: &str) -> String {
+    let mut hex = format!("{:x}", Sha256::digest(text));
+    hex.truncate(12);
+    hex
+}
