@@ -1,0 +1,137 @@
+"""The faults that a test has asked for, and their effect on each call."""
+
+import random
+import re
+import time
+from dataclasses import dataclass, field, fields
+
+from wire import AwsError
+
+THROTTLES = {"ec2": ("RequestLimitExceeded", 503), "iam": ("Throttling", 400)}
+STATUSES = {
+    "AccessDenied": 403,
+    "AuthFailure": 401,
+    "InternalError": 500,
+    "RequestLimitExceeded": 503,
+    "ServiceUnavailable": 503,
+    "UnauthorizedOperation": 403,
+    "Unavailable": 503,
+}
+PICKS = ("notFirst", "cheapest", "dearest")
+
+
+def build(kind, body):
+    """A dataclass from a JSON object with camelCase keys. A misspelt key fails the test instead of doing nothing."""
+    return kind(**{re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), key): value for key, value in body.items()})
+
+
+@dataclass
+class Shortage:
+    instance_type: str | None = None
+    zone: str | None = None
+    capacity_type: str | None = None
+    code: str = "InsufficientInstanceCapacity"
+
+    def covers(self, *offering):
+        wanted = (self.instance_type, self.zone, self.capacity_type)
+        return all(want in (None, have) for want, have in zip(wanted, offering, strict=True))
+
+
+@dataclass
+class InjectedError:
+    action: str
+    code: str
+    message: str = "Injected by the test double."
+    status: int | None = None
+    inside_reply: bool = False
+    lose_reply: bool = False
+    capacity_type: str | None = None
+    dry_runs: bool = False
+    count: int | None = None
+
+    def applies_to(self, call):
+        capacity_type = call.params.get("TargetCapacitySpecification", {}).get("DefaultTargetCapacityType")
+        return (
+            self.action in ("*", call.action)
+            and self.capacity_type in (None, capacity_type)
+            and (self.dry_runs or not call.dry_run)
+            and self.count != 0
+        )
+
+
+@dataclass
+class RateLimit:
+    """A token bucket for each action."""
+
+    burst: float
+    per_second: float
+    action: str = "*"
+
+    def __post_init__(self):
+        self.buckets = {}
+
+    def admits(self, action):
+        if self.action not in ("*", action):
+            return True
+        now = time.monotonic()
+        tokens, then = self.buckets.get(action, (self.burst, now))
+        tokens = min(self.burst, tokens + (now - then) * self.per_second)
+        self.buckets[action] = (tokens - 1 if tokens >= 1 else tokens, now)
+        return tokens >= 1
+
+
+class LostReply(Exception):
+    """The call took effect, and the connection closes without a word."""
+
+
+@dataclass
+class Faults:
+    shortages: list = field(default_factory=list)
+    errors: list = field(default_factory=list)
+    failure_rate: float = 0
+    rate_limit: RateLimit | None = None
+    visibility_delay_seconds: float = 0
+    template_delay_seconds: float = 0
+    profile_delay_seconds: float = 0
+    shutdown_seconds: float = 0
+    page_size: int = 20
+    empty_first_page: bool = False
+    pick: str = "notFirst"
+    never_join: bool = False
+    join_delay_seconds: float = 0
+    memory_overhead_percent: float = 7.5
+
+    def update(self, body):
+        """Replaces the settings that `body` names and keeps the others."""
+        given = build(Faults, body)
+        given.shortages = [build(Shortage, entry) for entry in given.shortages]
+        given.errors = [build(InjectedError, {"code": "InternalError"} | entry) for entry in given.errors]
+        given.rate_limit = given.rate_limit and build(RateLimit, given.rate_limit)
+        if given.pick not in PICKS or given.page_size < 1:
+            raise ValueError(f"pick must be one of {PICKS}, and pageSize at least 1")
+        named = {key.lower() for key in body}
+        for setting in fields(self):
+            if setting.name.replace("_", "") in named:
+                setattr(self, setting.name, getattr(given, setting.name))
+
+    def take_error(self, call, inside_reply):
+        """The first injected error that applies to this call, counted as used."""
+        rule = next((rule for rule in self.errors if rule.inside_reply == inside_reply and rule.applies_to(call)), None)
+        if rule and rule.count:
+            rule.count -= 1
+        return rule
+
+    def failure(self, call, rng: random.Random):
+        """The exception that this call ends in, if any, and whether the call takes effect first."""
+        code, status = THROTTLES.get(call.service, ("ThrottlingException", 400))
+        throttled = AwsError(code, "Request limit exceeded.", status)
+        if self.rate_limit and not self.rate_limit.admits(call.action):
+            return throttled, False
+        if rule := self.take_error(call, inside_reply=False):
+            if rule.lose_reply:
+                return LostReply(), True
+            return AwsError(rule.code, rule.message, rule.status or STATUSES.get(rule.code, 400)), False
+        if rng.random() < self.failure_rate:
+            internal = AwsError("InternalError", "An internal error has occurred.", 500)
+            return rng.choice([(throttled, False), (internal, False), (internal, True), (LostReply(), True)])
+        return None, False
