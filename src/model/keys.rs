@@ -55,7 +55,7 @@ pub const NODES: &str = "nodes";
 pub const UNREADY_NODES: &str = "unready-nodes";
 pub const HOURLY_COST: &str = "hourly-cost";
 
-const AWS_LABELS: [&str; 28] = [
+pub const AWS_LABELS: [&str; 28] = [
     "capacity-reservation-id",
     "capacity-reservation-interruptible",
     "capacity-reservation-type",
