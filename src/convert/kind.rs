@@ -1,0 +1,104 @@
+//! The kinds of object that are read, and their names in the Kubernetes API.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Pod,
+    Node,
+    Namespace,
+    DaemonSet,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    CsiNode,
+    VolumeAttachment,
+    PodDisruptionBudget,
+    NodePool,
+    NodeClaim,
+    Ec2NodeClass,
+    CapacityLimit,
+    Deployment,
+    StatefulSet,
+    ReplicaSet,
+    Job,
+    PriorityClass,
+    RuntimeClass,
+}
+
+impl Kind {
+    /// The kinds that the controller follows.
+    pub const WATCHED: [Self; 14] = [
+        Self::Pod,
+        Self::Node,
+        Self::Namespace,
+        Self::DaemonSet,
+        Self::PersistentVolume,
+        Self::PersistentVolumeClaim,
+        Self::StorageClass,
+        Self::CsiNode,
+        Self::VolumeAttachment,
+        Self::PodDisruptionBudget,
+        Self::NodePool,
+        Self::NodeClaim,
+        Self::Ec2NodeClass,
+        Self::CapacityLimit,
+    ];
+
+    /// The kinds that matter only for pods that do not exist yet, and so only to commands that read files.
+    pub const UNWATCHED: [Self; 6] =
+        [Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::PriorityClass, Self::RuntimeClass];
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::WATCHED.into_iter().chain(Self::UNWATCHED).find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names().0
+    }
+
+    pub fn api_version(self) -> &'static str {
+        self.names().1
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.names().2
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(
+            self,
+            Self::Pod
+                | Self::DaemonSet
+                | Self::PersistentVolumeClaim
+                | Self::PodDisruptionBudget
+                | Self::Deployment
+                | Self::StatefulSet
+                | Self::ReplicaSet
+                | Self::Job
+        )
+    }
+
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Pod => ("Pod", "v1", "pods"),
+            Self::Node => ("Node", "v1", "nodes"),
+            Self::Namespace => ("Namespace", "v1", "namespaces"),
+            Self::DaemonSet => ("DaemonSet", "apps/v1", "daemonsets"),
+            Self::PersistentVolume => ("PersistentVolume", "v1", "persistentvolumes"),
+            Self::PersistentVolumeClaim => ("PersistentVolumeClaim", "v1", "persistentvolumeclaims"),
+            Self::StorageClass => ("StorageClass", "storage.k8s.io/v1", "storageclasses"),
+            Self::CsiNode => ("CSINode", "storage.k8s.io/v1", "csinodes"),
+            Self::VolumeAttachment => ("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments"),
+            Self::PodDisruptionBudget => ("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
+            Self::NodePool => ("NodePool", "karpenter.sh/v1", "nodepools"),
+            Self::NodeClaim => ("NodeClaim", "karpenter.sh/v1", "nodeclaims"),
+            Self::Ec2NodeClass => ("EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses"),
+            Self::CapacityLimit => ("CapacityLimit", "headroom.sh/v1alpha1", "capacitylimits"),
+            Self::Deployment => ("Deployment", "apps/v1", "deployments"),
+            Self::StatefulSet => ("StatefulSet", "apps/v1", "statefulsets"),
+            Self::ReplicaSet => ("ReplicaSet", "apps/v1", "replicasets"),
+            Self::Job => ("Job", "batch/v1", "jobs"),
+            Self::PriorityClass => ("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
+            Self::RuntimeClass => ("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns Kubernetes objects, as JSON, into the little that is kept of them. Files and watches take the same path.
+
+mod affinity;
+mod classes;
+mod custom;
+mod kind;
+mod node;
+mod pod;
+mod pod_budget;
+mod requests;
+mod selector;
+mod storage;
+mod wire;
+mod workload;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+pub(crate) use classes::{PriorityClass, RuntimeClass};
+pub(crate) use custom::{ClassRecord, LimitRecord, PoolRecord, annotation};
+pub use custom::{resources, taint};
+pub use kind::Kind;
+pub use node::{NodeRecord, node};
+pub use pod::pod;
+pub use selector::selector_of;
+pub(crate) use storage::Attachment;
+pub(crate) use workload::WorkloadRecord;
+
+use crate::{
+    api::{NodeClaim, validate::Fault},
+    model::{Labels, Pod, PodBudget, PodShape, StorageClass, Volume, VolumeClaim},
+};
+
+/// The namespace of an object that names none.
+const DEFAULT_NAMESPACE: &str = "default";
+
+/// A field that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct Invalid {
+    pub field: String,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(field: impl Into<String>, cause: impl ToString) -> Self {
+        Self { field: field.into(), cause: cause.to_string() }
+    }
+}
+
+impl From<Fault> for Invalid {
+    fn from(fault: Fault) -> Self {
+        Self { field: fault.path, cause: fault.cause }
+    }
+}
+
+/// Which object this is, and which version of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub kind: Kind,
+    /// Empty for a cluster-scoped kind.
+    pub namespace: String,
+    pub name: String,
+    /// Empty for an object that no API server has stored.
+    pub uid: String,
+    pub version: Option<u64>,
+}
+
+impl Identity {
+    pub fn of(kind: Kind, object: &Value) -> Result<Self, Invalid> {
+        let text = |field: &str| object["metadata"][field].as_str().filter(|text| !text.is_empty());
+        let namespace = if kind.is_namespaced() { text("namespace").unwrap_or(DEFAULT_NAMESPACE) } else { "" };
+        Ok(Self {
+            kind,
+            namespace: namespace.to_owned(),
+            name: text("name").ok_or_else(|| Invalid::new("metadata.name", "is missing or not a string"))?.to_owned(),
+            uid: text("uid").unwrap_or_default().to_owned(),
+            version: text("resourceVersion").and_then(|version| version.parse().ok()),
+        })
+    }
+}
+
+/// What is kept of one object.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Record {
+    Pod(Arc<Pod>),
+    Node(Arc<NodeRecord>),
+    Namespace(Labels),
+    Daemon(Arc<PodShape>),
+    Volume(Arc<Volume>),
+    VolumeClaim(Arc<VolumeClaim>),
+    StorageClass(Arc<StorageClass>),
+    AttachLimits(Arc<BTreeMap<String, u32>>),
+    Attachment(Arc<Attachment>),
+    PodBudget(Arc<PodBudget>),
+    Pool(Arc<PoolRecord>),
+    Claim(Arc<NodeClaim>),
+    Class(Arc<ClassRecord>),
+    Limit(Arc<LimitRecord>),
+    Workload(Arc<WorkloadRecord>),
+    PriorityClass(PriorityClass),
+    RuntimeClass(Arc<RuntimeClass>),
+    /// Of no concern, such as another provider's pool.
+    Nothing,
+}
+
+pub(crate) fn record(kind: Kind, object: &Value) -> Result<Record, Invalid> {
+    Ok(match kind {
+        Kind::Pod => Record::Pod(Arc::new(pod(object)?)),
+        Kind::Node => Record::Node(Arc::new(node(object)?)),
+        Kind::Namespace => Record::Namespace(namespace_labels(object)?),
+        Kind::DaemonSet => Record::Daemon(workload::daemon(object)?),
+        Kind::PersistentVolume => Record::Volume(Arc::new(storage::volume(object)?)),
+        Kind::PersistentVolumeClaim => Record::VolumeClaim(Arc::new(storage::claim(object)?)),
+        Kind::StorageClass => Record::StorageClass(Arc::new(storage::class(object)?)),
+        Kind::CsiNode => Record::AttachLimits(Arc::new(storage::attach_limits(object)?)),
+        Kind::VolumeAttachment => Record::Attachment(Arc::new(storage::attachment(object)?)),
+        Kind::PodDisruptionBudget => Record::PodBudget(Arc::new(pod_budget::pod_budget(object)?)),
+        Kind::NodePool => custom::pool(object)?,
+        Kind::NodeClaim => custom::claim(object)?,
+        Kind::Ec2NodeClass => Record::Class(Arc::new(ClassRecord::new(custom::read(object)?))),
+        Kind::CapacityLimit => Record::Limit(Arc::new(custom::limit(object)?)),
+        Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
+            Record::Workload(Arc::new(workload::workload(kind, object)?))
+        }
+        Kind::PriorityClass => Record::PriorityClass(wire::read(object)?),
+        Kind::RuntimeClass => Record::RuntimeClass(Arc::new(classes::runtime_class(object)?)),
+    })
+}
+
+fn namespace_labels(object: &Value) -> Result<Labels, Invalid> {
+    let mut metadata = wire::read::<wire::Object<IgnoredAny>>(object)?.metadata;
+    metadata.labels.insert("kubernetes.io/metadata.name".to_owned(), metadata.name);
+    Ok(metadata.labels)
+}
+
+#[cfg(test)]
+pub(crate) fn yaml(text: &str) -> Value {
+    serde_yaml::from_str(text).unwrap()
+}

@@ -1,0 +1,106 @@
+//! Lays manifests over a store, as applying them to a cluster would.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::{InputError, Manifests, describe, objects::Manifest};
+use crate::{
+    api::{EC2NodeClass, NodePool},
+    convert::{ClassRecord, Identity, Invalid, Kind, PoolRecord, Record, WorkloadRecord},
+    model::Timestamp,
+    state::{Mode, Store},
+};
+
+/// The most pods that all workloads together may stand for.
+const MOST_PODS: usize = 2_000_000;
+
+impl Manifests {
+    /// Adds the objects to a store, which may hold a live cluster, and turns workloads into the pods that they lack.
+    pub fn load_into(self, store: &mut Store, now: Timestamp) -> Result<(), InputError> {
+        self.check_size(store)?;
+        let mut manifests = self.0;
+        // Admission needs the classes, and replicas are named around the pods that exist.
+        manifests.sort_by_key(|manifest| match manifest.record {
+            Record::PriorityClass(_) | Record::RuntimeClass(_) => 0,
+            Record::Workload(_) => 2,
+            _ => 1,
+        });
+        for Manifest { id, mut record, needs, .. } in manifests {
+            match &mut record {
+                Record::Pod(pod) => {
+                    let pod = Arc::make_mut(pod);
+                    needs.admit(&mut pod.shape, store);
+                    // No scheduler will try this pod, so it must not wait for one.
+                    pod.unschedulable = pod.node_name.is_none();
+                }
+                Record::Daemon(shape) => needs.admit(shape, store),
+                Record::Workload(workload) => {
+                    let workload = Arc::make_mut(workload);
+                    needs.admit(&mut workload.template.shape, store);
+                    workload.template.unschedulable = workload.template.node_name.is_none();
+                    add_replicas(&id, workload, store, now);
+                }
+                Record::Pool(pool) => {
+                    if let Some(live) = store.pool(&id.name) {
+                        let metadata = keep_live(&pool.object.metadata, &live.metadata);
+                        let merged = NodePool { metadata, spec: pool.object.spec.clone(), status: live.status.clone() };
+                        *pool = Arc::new(PoolRecord::new(merged));
+                    }
+                }
+                Record::Class(class) => {
+                    if let Some(live) = store.class(&id.name) {
+                        let metadata = keep_live(&class.object.metadata, &live.metadata);
+                        // The live status says nothing about a spec that has been edited.
+                        let status = live.status.clone().filter(|_| live.spec == class.object.spec);
+                        let merged = EC2NodeClass { metadata, spec: class.object.spec.clone(), status };
+                        *class = Arc::new(ClassRecord::new(merged));
+                    }
+                }
+                _ => {}
+            }
+            store.insert(id, record, now);
+        }
+        Ok(())
+    }
+
+    fn check_size(&self, store: &Store) -> Result<(), InputError> {
+        let mut total = 0;
+        for Manifest { id, record, place, .. } in &self.0 {
+            let Record::Workload(workload) = record else { continue };
+            total += missing_replicas(id, workload, store);
+            if total > MOST_PODS {
+                let cause = Invalid::new("spec", format!("takes the input past {MOST_PODS} pods"));
+                return Err(InputError::Object { place: place.to_string(), object: describe(id), cause });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The live object's metadata, with the file's annotations laid over its own.
+fn keep_live(file: &ObjectMeta, live: &ObjectMeta) -> ObjectMeta {
+    let annotations = live.annotations.iter().chain(&file.annotations).flatten();
+    let annotations = annotations.map(|(key, value)| (key.clone(), value.clone())).collect();
+    ObjectMeta { annotations: Some(annotations), ..live.clone() }
+}
+
+fn missing_replicas(id: &Identity, workload: &WorkloadRecord, store: &Store) -> usize {
+    let existing = match store.record(id.kind, &id.namespace, &id.name) {
+        Some(Record::Workload(live)) => live.existing,
+        _ if store.mode() == Mode::Files => workload.existing,
+        _ => 0,
+    };
+    workload.wanted.saturating_sub(existing) as usize
+}
+
+fn add_replicas(id: &Identity, workload: &WorkloadRecord, store: &mut Store, now: Timestamp) {
+    let names = (u64::from(workload.first_ordinal)..).map(|number| format!("{}-{number}", id.name));
+    let free = names.filter(|name| store.pod(&id.namespace, name).is_none());
+    let names: Vec<_> = free.take(missing_replicas(id, workload, store)).collect();
+    for name in names {
+        let pod = Record::Pod(Arc::new(workload.replica(name.clone())));
+        let id = Identity { kind: Kind::Pod, namespace: id.namespace.clone(), name, uid: String::new(), version: None };
+        store.insert(id, pod, now);
+    }
+}

@@ -1,0 +1,103 @@
+//! Manifests and catalogs, read from files as people have them.
+
+mod admission;
+mod catalog;
+mod documents;
+mod files;
+mod load;
+mod objects;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, io, path::PathBuf, sync::Arc};
+
+pub use catalog::read_catalog;
+
+use crate::{
+    api::EC2NodeClass,
+    convert::{Identity, Invalid, Record},
+};
+use objects::{Manifest, Reader};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("{file}: {cause}")]
+    Unreadable { file: String, cause: io::Error },
+    /// Text that is not YAML or JSON, or not what was asked for.
+    #[error("{place}: {cause}")]
+    Malformed { place: String, cause: String },
+    #[error("{place}: {object}: {cause}")]
+    Object { place: String, object: String, cause: Invalid },
+    #[error("{object} is defined twice, and differently: in {first} and in {second}")]
+    Conflict { object: String, first: String, second: String },
+}
+
+impl InputError {
+    fn malformed(place: impl ToString, cause: impl ToString) -> Self {
+        Self::Malformed { place: place.to_string(), cause: cause.to_string() }
+    }
+}
+
+/// Where an object was read.
+#[derive(Clone, Debug)]
+struct Place {
+    file: Arc<str>,
+    /// The line on which its YAML starts.
+    line: Option<usize>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}", self.file),
+            None => f.write_str(&self.file),
+        }
+    }
+}
+
+/// `Kind/name`.
+fn describe(id: &Identity) -> String {
+    format!("{}/{}", id.kind.name(), id.name.escape_debug())
+}
+
+/// The objects in some files, each once, sorted by kind, namespace and name.
+#[derive(Debug, Default)]
+pub struct Manifests(Vec<Manifest>);
+
+impl Manifests {
+    /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
+    pub fn read(paths: &[PathBuf], default_namespace: &str) -> Result<Self, InputError> {
+        let reader = Reader::new(default_namespace);
+        let mut found = Vec::new();
+        for path in files::expand(paths)? {
+            found.extend(documents::read(&files::name(&path), &files::read(&path)?, &reader)?);
+        }
+        Self::distinct(found)
+    }
+
+    /// Reads text, which errors call `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, InputError> {
+        Self::distinct(documents::read(name, text, &Reader::new("default"))?)
+    }
+
+    pub fn node_classes(&self) -> Vec<EC2NodeClass> {
+        let classes = self.0.iter().filter_map(|manifest| match &manifest.record {
+            Record::Class(class) => Some(EC2NodeClass::clone(&class.object)),
+            _ => None,
+        });
+        classes.collect()
+    }
+
+    fn distinct(mut found: Vec<Manifest>) -> Result<Self, InputError> {
+        found.sort_by(|a, b| a.key().cmp(&b.key()));
+        for (first, second) in found.iter().zip(found.iter().skip(1)) {
+            if first.key() == second.key() && (first.record != second.record || first.needs != second.needs) {
+                let object = describe(&first.id);
+                let (first, second) = (first.place.to_string(), second.place.to_string());
+                return Err(InputError::Conflict { object, first, second });
+            }
+        }
+        found.dedup_by(|a, b| a.key() == b.key());
+        Ok(Self(found))
+    }
+}

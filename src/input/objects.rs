@@ -1,0 +1,151 @@
+//! Turns one parsed document into the records of the objects in it, refusing what the API server would refuse.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use serde_json::Value;
+
+use super::{InputError, Place, admission::Needs, describe};
+use crate::{
+    api::{CapacityLimit, validate},
+    convert::{self, Identity, Invalid, Kind, Record},
+    model::PodShape,
+};
+
+/// One object from a file.
+#[derive(Debug)]
+pub(super) struct Manifest {
+    pub id: Identity,
+    pub record: Record,
+    pub needs: Needs,
+    pub place: Place,
+}
+
+impl Manifest {
+    pub fn key(&self) -> (Kind, &str, &str) {
+        (self.id.kind, &self.id.namespace, &self.id.name)
+    }
+}
+
+pub(super) struct Reader {
+    default_namespace: String,
+    /// Replicas share their shape from the start, which keeps a large dump small.
+    shapes: Mutex<FxHashSet<Arc<PodShape>>>,
+}
+
+impl Reader {
+    pub fn new(default_namespace: &str) -> Self {
+        Self { default_namespace: default_namespace.to_owned(), shapes: Mutex::default() }
+    }
+
+    /// Reads an object, a list of them, or nothing. `list` is the kind of the list that `value` came from.
+    pub fn read(&self, mut value: Value, list: Option<&str>, place: &Place) -> Result<Vec<Manifest>, InputError> {
+        if let Value::Array(items) = value {
+            let mut found = Vec::with_capacity(items.len());
+            for item in items {
+                found.extend(self.read(item, list, place)?);
+            }
+            return Ok(found);
+        }
+        if value.is_null() || value.as_object().is_some_and(|fields| fields.is_empty()) {
+            return Ok(Vec::new());
+        }
+        // The items of a PodList do not repeat their kind.
+        let implied = list.and_then(|list| list.strip_suffix("List")).filter(|kind| !kind.is_empty());
+        let Some(kind) = value["kind"].as_str().or(implied).filter(|_| value.is_object()).map(str::to_owned) else {
+            return Err(InputError::malformed(place, "is not a Kubernetes object: it has no kind"));
+        };
+        if kind.ends_with("List") {
+            return self.read(value["items"].take(), Some(&kind), place);
+        }
+        match Kind::from_name(&kind).filter(|known| is_of_group(*known, &value)) {
+            Some(kind) => Ok(vec![self.manifest(kind, value, place)?]),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn manifest(&self, kind: Kind, mut object: Value, place: &Place) -> Result<Manifest, InputError> {
+        self.fill_metadata(kind, &mut object);
+        let refuse = |object: String, cause: Invalid| InputError::Object { place: place.to_string(), object, cause };
+        let mut id = Identity::of(kind, &object).map_err(|cause| refuse(kind.name().to_owned(), cause))?;
+        // A file says what is wanted, however old the copy that it was made from.
+        id.version = None;
+        let mut record = checked_record(&id, &object).map_err(|cause| refuse(describe(&id), cause))?;
+        if let Record::Pod(pod) = &mut record {
+            let mut shapes = self.shapes.lock();
+            match shapes.get(&pod.shape).cloned() {
+                Some(shared) => Arc::make_mut(pod).shape = shared,
+                None => {
+                    shapes.insert(Arc::clone(&pod.shape));
+                }
+            }
+        }
+        let needs = pod_spec(kind, &object).map(|(_, spec)| Needs::of(spec, &id)).unwrap_or_default();
+        Ok(Manifest { id, record, needs, place: place.clone() })
+    }
+
+    fn fill_metadata(&self, kind: Kind, object: &mut Value) {
+        let Some(metadata) = object.get_mut("metadata").filter(|metadata| metadata.is_object()) else { return };
+        if kind.is_namespaced() && (metadata["namespace"].is_null() || metadata["namespace"] == "") {
+            metadata["namespace"] = self.default_namespace.as_str().into();
+        }
+        if metadata["name"].is_null() {
+            metadata["name"] = metadata["generateName"].as_str().map(|prefix| prefix.trim_end_matches('-')).into();
+        }
+    }
+}
+
+/// Whether this is the kind that its name suggests, and not another project's kind of the same name.
+fn is_of_group(kind: Kind, object: &Value) -> bool {
+    fn group(api_version: &str) -> &str {
+        api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+    object["apiVersion"]
+        .as_str()
+        .map(group)
+        .is_none_or(|stated| stated.is_empty() || stated == group(kind.api_version()))
+}
+
+/// The path and value of the pod spec in an object that has one.
+fn pod_spec(kind: Kind, object: &Value) -> Option<(&'static str, &Value)> {
+    match kind {
+        Kind::Pod => Some(("spec", &object["spec"])),
+        Kind::DaemonSet | Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
+            Some(("spec.template.spec", &object["spec"]["template"]["spec"]))
+        }
+        _ => None,
+    }
+}
+
+fn checked_record(id: &Identity, object: &Value) -> Result<Record, Invalid> {
+    let version = id.kind.api_version();
+    if let Some(other) = object["apiVersion"].as_str().filter(|stated| *stated != version) {
+        return Err(Invalid::new("apiVersion", format!("must be {version}, not {other:?}")));
+    }
+    let record = convert::record(id.kind, object)?;
+    if let Some((path, spec)) = pod_spec(id.kind, object)
+        && spec["containers"].as_array().is_none_or(Vec::is_empty)
+    {
+        return Err(Invalid::new(format!("{path}.containers"), "must not be empty"));
+    }
+    let faults = match &record {
+        // Faults that the API server lets through make a pool or class not ready, as they would in a cluster.
+        Record::Pool(pool) => validate::schema_faults(pool.object.as_ref()),
+        Record::Class(class) => validate::schema_faults(class.object.as_ref()),
+        // A stored claim has passed the schema of the controller that wrote it, which may be newer.
+        Record::Claim(claim) if id.uid.is_empty() => validate::schema_faults(claim.as_ref()),
+        Record::Limit(limit) => {
+            // A misspelt selector would otherwise be an empty one, and cap the whole cluster.
+            if let Some(field) = validate::unknown_field::<CapacityLimit>(&object["spec"]) {
+                return Err(Invalid::new(field, "is not a field of a CapacityLimit"));
+            }
+            validate::faults(limit.object.as_ref())
+        }
+        _ => Vec::new(),
+    };
+    match faults.into_iter().next() {
+        Some(fault) => Err(fault.into()),
+        None => Ok(record),
+    }
+}

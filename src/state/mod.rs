@@ -1,0 +1,121 @@
+//! A synchronous index of the cluster, fed by watches, write replies or files, from which snapshots are taken.
+
+mod access;
+mod facts;
+mod machines;
+mod pods;
+mod pools;
+mod snapshot;
+mod table;
+#[cfg(test)]
+mod tests;
+mod update;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    api::NodeClaim,
+    convert::Kind,
+    model::{Catalog, Labels, Outage, Policies, Storage},
+};
+
+/// Who is looking, which decides what counts as pending and as ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Controller,
+    /// Beside another autoscaler, whose word on readiness is taken.
+    Observer,
+    /// A command that reads a live cluster.
+    Reader,
+    Files,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub mode: Mode,
+    pub policies: Policies,
+    pub registration_timeout: Duration,
+}
+
+/// What an update meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Nothing that is kept differs, as after a heartbeat.
+    None,
+    /// A pod newly needs a node.
+    NewPending,
+    /// The spec of a pool or a CapacityLimit changed.
+    Limits,
+    Other,
+}
+
+pub struct Store {
+    options: Options,
+    revision: u64,
+
+    // What has been applied.
+    table: table::Table,
+    deleted: table::Tombstones,
+    /// The kinds that have been listed to the end at least once.
+    listed: BTreeSet<Kind>,
+    /// Objects that cannot be read, and without which it is unsafe to remove anything.
+    blind_spots: BTreeSet<(Kind, String, String)>,
+
+    // What the controllers have added.
+    assumed: BTreeMap<String, Arc<NodeClaim>>,
+    default_catalog: Arc<Catalog>,
+    catalogs: BTreeMap<String, pools::ClassCatalog>,
+    outages: Vec<Outage>,
+
+    // What is derived from the table.
+    pod_index: pods::PodIndex,
+    nodes_by_provider_id: table::ProviderIndex,
+    claims_by_provider_id: table::ProviderIndex,
+    storage: Arc<Storage>,
+    namespaces: Arc<BTreeMap<String, Labels>>,
+    facts: Mutex<machines::FactsCache>,
+}
+
+impl Store {
+    /// `default_catalog` serves every class that has no catalog of its own.
+    pub fn new(options: Options, default_catalog: Arc<Catalog>) -> Self {
+        Self {
+            options,
+            revision: 0,
+            table: table::Table::default(),
+            deleted: table::Tombstones::default(),
+            listed: BTreeSet::new(),
+            blind_spots: BTreeSet::new(),
+            assumed: BTreeMap::new(),
+            default_catalog,
+            catalogs: BTreeMap::new(),
+            outages: Vec::new(),
+            pod_index: pods::PodIndex::default(),
+            nodes_by_provider_id: table::ProviderIndex::default(),
+            claims_by_provider_id: table::ProviderIndex::default(),
+            storage: Arc::default(),
+            namespaces: Arc::default(),
+            facts: Mutex::default(),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.options.mode
+    }
+
+    /// Rises with every change that could show in a snapshot.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// False while a bound pod, a node, a claim or a disruption budget cannot be read.
+    pub fn is_complete(&self) -> bool {
+        self.blind_spots.is_empty()
+    }
+}
