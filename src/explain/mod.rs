@@ -1,0 +1,26 @@
+//! Turns decisions into words and JSON, so that conditions, events, logs and the command line all say the same.
+
+mod disruption;
+mod fix;
+mod json;
+mod limits;
+mod outlook;
+mod reason;
+mod rejection;
+mod savings;
+mod spelling;
+mod status;
+pub mod text;
+mod warnings;
+
+pub use disruption::*;
+pub use fix::Fix;
+pub use json::{PlanJson, PoolRejection, plan_json, prices_are_estimated, rejections_json};
+pub use limits::{limit_message, limit_reason, share, source_kind, tightest};
+pub use outlook::{Answer, Outlook, answers};
+pub use reason::{Owner, Reason};
+pub use rejection::{not_provisioned_message, not_ready_message, pod_message, rejection_message, rejection_name};
+pub use savings::{Consolidation, Savings};
+pub use spelling::closest;
+pub use status::{Scope, Status, status};
+pub use warnings::{ignored_object, unsupported_object, unsupported_pods};
