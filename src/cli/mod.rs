@@ -1,0 +1,142 @@
+//! The command line: arguments in, an exit status out.
+
+mod catalog;
+pub mod catalogs;
+mod plan;
+mod run;
+mod screen;
+mod source;
+mod status;
+mod table;
+mod target;
+mod why;
+
+use std::{env, io, path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::{
+    api::crds,
+    cloud::CloudError,
+    cluster::{ApiError, ConnectError, Connection},
+    input::InputError,
+    settings::Settings,
+};
+
+/// `plan --check` left a pod unschedulable. 1 is a failure, and clap gives 2 for bad usage.
+const POD_UNSCHEDULABLE: u8 = 3;
+
+/// A Kubernetes node autoscaler for EKS that says why a pod has no node
+#[derive(clap::Parser)]
+#[command(name = "headroom", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+struct Globals {
+    /// The namespace to look in, and of manifests that name none
+    #[arg(short, long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the controller
+    Run(Box<Settings>),
+    /// Show what would launch, what stays pending and what consolidation would save
+    Plan(plan::PlanArgs),
+    /// Say why a pod has no node, or why a node is still there
+    Why(why::WhyArgs),
+    /// Show each pool and CapacityLimit against its limits
+    Status(status::StatusArgs),
+    /// Print instance types and prices, in the format that --catalog reads
+    Catalog(catalog::CatalogArgs),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("{0}; --offline gives the built-in estimates")]
+    Cloud(#[from] CloudError),
+    #[error(transparent)]
+    Run(#[from] run::RunError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The arguments name something that is not there.
+    #[error("{0}")]
+    NotFound(String),
+}
+
+pub fn main() -> ExitCode {
+    let mut command = Cli::command();
+    let program = env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    if program.ends_with("kubectl-headroom") {
+        command = command.bin_name("kubectl headroom");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    execute(cli).unwrap_or_else(|error| {
+        screen::remark("error", &error.to_string());
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(Cli { command, globals }: Cli) -> Result<ExitCode, Error> {
+    match command {
+        Command::Run(settings) => {
+            let runtime = tokio::runtime::Runtime::new()?;
+            let outcome = runtime.block_on(run::run(*settings, &globals.connection));
+            // A planning pass that is still under way must not hold up the exit.
+            runtime.shutdown_background();
+            outcome?;
+        }
+        Command::Plan(args) => return plan::plan(&args, &globals),
+        Command::Why(args) => why::why(&args, &globals)?,
+        Command::Status(args) => status::status(&args, &globals)?,
+        Command::Catalog(args) => catalog::catalog(&args, &globals)?,
+        Command::Crds => screen::print(crds::render().as_bytes())?,
+        Command::Completions { shell } => {
+            // The generator panics when a write fails, so it does not get the pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "headroom", &mut script);
+            screen::print(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs the little that a reading command waits for. Commands that only read files never start a runtime.
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_clash() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,177 @@
+//! What `plan`, `why` and `status` look at: files, a cluster or one over the other, and the plan for it.
+
+use std::{collections::BTreeSet, panic, path::PathBuf, sync::Arc, thread, time::Duration};
+
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+
+use super::{Error, Globals, block_on, catalogs, screen};
+use crate::{
+    cloud::ec2::ShapeSettings,
+    cluster::{self, ApiError},
+    convert::Kind,
+    disruption, explain,
+    input::{self, Manifests},
+    model::{Catalog, Policies, Snapshot},
+    scheduling::{self, Plan},
+    settings::{MinValuesPolicy, PreferencePolicy},
+    state::{self, Mode, Store},
+    units::Price,
+};
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+/// The controller's default.
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// What it takes to turn a manifest's workloads into pods as the cluster would.
+const WORKLOAD_KINDS: [Kind; 6] =
+    [Kind::Deployment, Kind::StatefulSet, Kind::ReplicaSet, Kind::Job, Kind::PriorityClass, Kind::RuntimeClass];
+/// Group, version and kind of what Karpenter acts on and headroom does not.
+const UNSERVED_KINDS: [(&str, &str, &str); 2] =
+    [("karpenter.sh", "v1alpha1", "NodeOverlay"), ("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer")];
+const UNSERVED_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    /// Lay the files over the current cluster
+    #[arg(long)]
+    cluster: bool,
+    /// Instance types and prices, as `headroom catalog` prints them [default: built-in estimates]
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+    /// Whether pods' preferred affinities and spreads count
+    #[arg(long, value_name = "POLICY", default_value = "Respect", ignore_case = true)]
+    preference_policy: PreferencePolicy,
+    /// Whether a pool's minValues may be relaxed when it cannot be met
+    #[arg(long, value_name = "POLICY", default_value = "Strict", ignore_case = true)]
+    min_values_policy: MinValuesPolicy,
+}
+
+#[derive(clap::Args)]
+pub struct ConsolidationArgs {
+    /// The least saving, in percent, for which nodes are replaced [default: the controller's]
+    #[arg(long, value_name = "PERCENT", value_parser = amount)]
+    consolidation_min_saving_percent: Option<f64>,
+    /// The least saving, in US dollars an hour, for which nodes are replaced [default: the controller's]
+    #[arg(long, value_name = "USD", value_parser = amount)]
+    consolidation_min_hourly_saving: Option<f64>,
+    /// Replace spot nodes with cheaper spot nodes, as the SpotToSpotConsolidation gate does
+    #[arg(long)]
+    spot_to_spot: bool,
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.parse::<f64>().ok().filter(|number| (0.0..=f64::MAX).contains(number)).ok_or("not a number of 0 or more")
+}
+
+impl ConsolidationArgs {
+    pub fn options(&self) -> disruption::Options {
+        let defaults = disruption::Options::default();
+        let hourly = self.consolidation_min_hourly_saving.map(Price::from_dollars);
+        disruption::Options {
+            min_saving_percent: self.consolidation_min_saving_percent.unwrap_or(defaults.min_saving_percent),
+            min_hourly_saving: hourly.unwrap_or(defaults.min_hourly_saving),
+            spot_to_spot: self.spot_to_spot,
+        }
+    }
+}
+
+pub struct View {
+    pub store: Store,
+    pub snapshot: Snapshot,
+    pub plan: Plan,
+    /// From the flag, else from the kubeconfig if a cluster was read.
+    pub namespace: String,
+    /// What could not be read, or was read past.
+    gaps: Vec<String>,
+}
+
+impl View {
+    /// With no files, the cluster is read. The view is never freed: exiting is quicker than dropping 100,000 pods.
+    pub fn read(files: &[PathBuf], args: &SourceArgs, globals: &Globals) -> Result<&'static Self, Error> {
+        let config = if files.is_empty() || args.cluster {
+            Some(block_on(async { Ok(globals.connection.config().await?) })?)
+        } else {
+            None
+        };
+        let inherited = config.as_ref().map(|config| config.default_namespace.as_str());
+        let namespace = globals.namespace.as_deref().or(inherited).unwrap_or(DEFAULT_NAMESPACE).to_owned();
+        let (manifests, catalog) = thread::scope(|scope| {
+            let catalog = args.catalog.as_deref().map(|path| scope.spawn(move || input::read_catalog(path)));
+            let manifests = (!files.is_empty()).then(|| Manifests::read(files, &namespace));
+            (manifests, catalog.map(|reader| reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
+        });
+        let (manifests, catalog) = (manifests.transpose()?, catalog.transpose()?);
+
+        let policies = Policies {
+            ignore_preferences: args.preference_policy == PreferencePolicy::Ignore,
+            relax_min_values: args.min_values_policy == MinValuesPolicy::BestEffort,
+        };
+        let mode = if config.is_some() { Mode::Reader } else { Mode::Files };
+        let mut store = new_store(mode, policies, catalog.unwrap_or_default());
+        let mut gaps = Vec::new();
+        if let Some(config) = config {
+            gaps = block_on(read_cluster(config, manifests.is_some(), &mut store))?;
+        }
+        let now = cluster::now();
+        if let Some(manifests) = manifests {
+            manifests.load_into(&mut store, now)?;
+        }
+        if args.catalog.is_none() {
+            catalogs::set_builtin(&mut store, &ShapeSettings::default());
+        }
+        let snapshot = store.snapshot(now);
+        let plan = scheduling::plan(&snapshot);
+        Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, gaps })))
+    }
+
+    pub fn remark_on_gaps(&self) {
+        for gap in &self.gaps {
+            screen::remark("warning", gap);
+        }
+    }
+
+    /// The gaps, and everything that headroom does not support.
+    pub fn all_warnings(&self) -> BTreeSet<String> {
+        let store = &self.store;
+        let mut warnings = explain::unsupported_pods(store.pods().map(Arc::as_ref));
+        warnings.extend(store.pools().filter_map(|pool| explain::unsupported_object(&**pool)));
+        warnings.extend(store.classes().filter_map(|class| explain::unsupported_object(&**class)));
+        warnings.extend(store.capacity_limits().filter_map(|limit| explain::unsupported_object(&**limit)));
+        warnings.extend(self.gaps.iter().cloned());
+        warnings
+    }
+}
+
+pub fn new_store(mode: Mode, policies: Policies, catalog: Catalog) -> Store {
+    Store::new(state::Options { mode, policies, registration_timeout: REGISTRATION_TIMEOUT }, Arc::new(catalog))
+}
+
+/// Needs a runtime.
+pub fn connect(mut config: kube::Config) -> Result<kube::Client, ApiError> {
+    // Somebody is waiting for the answer, and the client would retry for minutes.
+    config.default_retry = false;
+    Ok(kube::Client::try_from(config)?)
+}
+
+async fn read_cluster(config: kube::Config, with_workloads: bool, store: &mut Store) -> Result<Vec<String>, Error> {
+    let client = connect(config)?;
+    let kinds: Vec<_> =
+        Kind::WATCHED.into_iter().chain(WORKLOAD_KINDS.into_iter().filter(|_| with_workloads)).collect();
+    let (gaps, unserved) = tokio::join!(cluster::load(&client, &kinds, store), unserved_objects(&client));
+    Ok([gaps?, unserved].concat())
+}
+
+/// Most clusters lack these kinds, and most readers the right to list them, so a failure says nothing.
+async fn unserved_objects(client: &kube::Client) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (group, version, kind) in UNSERVED_KINDS {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+        if let Ok(objects) = cluster::within(UNSERVED_TIMEOUT, api.list_metadata(&ListParams::default())).await {
+            warnings.extend(objects.iter().map(|object| explain::ignored_object(kind, &object.name_any())));
+        }
+    }
+    warnings
+}
