@@ -24,9 +24,6 @@ use crate::{
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// The controller's default.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// What it takes to turn a manifest's workloads into pods as the cluster would.
-const WORKLOAD_KINDS: [Kind; 6] =
-    [Kind::Deployment, Kind::StatefulSet, Kind::ReplicaSet, Kind::Job, Kind::PriorityClass, Kind::RuntimeClass];
 /// Group, version and kind of what Karpenter acts on and headroom does not.
 const UNSERVED_KINDS: [(&str, &str, &str); 2] =
     [("karpenter.sh", "v1alpha1", "NodeOverlay"), ("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer")];
@@ -158,7 +155,7 @@ pub fn connect(mut config: kube::Config) -> Result<kube::Client, ApiError> {
 async fn read_cluster(config: kube::Config, with_workloads: bool, store: &mut Store) -> Result<Vec<String>, Error> {
     let client = connect(config)?;
     let kinds: Vec<_> =
-        Kind::WATCHED.into_iter().chain(WORKLOAD_KINDS.into_iter().filter(|_| with_workloads)).collect();
+        Kind::WATCHED.into_iter().chain(Kind::UNWATCHED.into_iter().filter(|_| with_workloads)).collect();
     let (gaps, unserved) = tokio::join!(cluster::load(&client, &kinds, store), unserved_objects(&client));
     Ok([gaps?, unserved].concat())
 }
