@@ -37,7 +37,12 @@ class Kubelet:
         if now >= self.lease_due:
             self.lease_due = now + LEASE_SECONDS
             spec = {"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": timestamp("microseconds")}
-            lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}
+            lease = {
+                "apiVersion": "coordination.k8s.io/v1",
+                "kind": "Lease",
+                "metadata": {"name": self.name},
+                "spec": spec,
+            }
             path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}"
             self.kube.request("PATCH", f"{path}?fieldManager=kubelet&force=true", lease, APPLY)
         if now >= self.status_due:
@@ -54,7 +59,9 @@ class Kubelet:
         elif status.get("phase") == "Pending":
             now = timestamp()
             conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in POD_CONDITIONS]
-            running = {"phase": "Running", "startTime": now, "conditions": conditions}
+            started = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+            containers = [started | {"name": c["name"], "image": c["image"]} for c in pod["spec"]["containers"]]
+            running = {"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers}
             patch = {"metadata": {"uid": meta["uid"]}, "status": running}
             self.kube.request("PATCH", f"{path}/status", patch, STRATEGIC_MERGE)
 
@@ -120,7 +127,10 @@ class Kubelets:
         """Objects vanish and API servers restart; the next round tries again."""
         try:
             yield
-        except (KubeError, OSError, http.client.HTTPException):
+        except KubeError as error:
+            if error.status == 400:
+                self.double.internal_errors.append(traceback.format_exc())
+        except (OSError, http.client.HTTPException):
             pass
         except Exception:  # noqa: BLE001 - a bug in the double must show in its state, and stop no other node
             self.double.internal_errors.append(traceback.format_exc())

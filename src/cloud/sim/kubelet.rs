@@ -58,6 +58,14 @@ struct SlimPod {
 #[serde(default, rename_all = "camelCase")]
 struct SlimPodSpec {
     node_name: String,
+    containers: Vec<SlimContainer>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct SlimContainer {
+    name: String,
+    image: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -175,7 +183,10 @@ impl Kubelets {
         let lease = Patch::Apply(json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid}]},
+            "metadata": {
+                "name": name,
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid}],
+            },
             "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(now)},
         }));
         let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
@@ -231,6 +242,11 @@ impl Kubelets {
             .map(|name| json!({"type": name, "status": "True", "lastTransitionTime": now}));
         let mut status = json!({"phase": "Running", "conditions": conditions});
         if pod.status.phase == "Pending" {
+            let state = json!({"running": {"startedAt": now}});
+            let containers = pod.spec.containers.iter().map(|SlimContainer { name, image }| {
+                json!({"name": name, "image": image, "ready": true, "started": true, "state": state})
+            });
+            status["containerStatuses"] = containers.collect();
             status["startTime"] = json!(now);
         }
         let patch =
