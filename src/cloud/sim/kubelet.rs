@@ -208,7 +208,8 @@ impl Kubelets {
             stream::iter(self.take_waiting())
                 .for_each_concurrent(CONCURRENT_WRITES, |(uid, pod)| async move {
                     if let Some(error) = failure(self.serve(&pod).await) {
-                        tracing::warn!(controller = "sim", node = pod.spec.node_name.as_str(), %error, "pod update failed");
+                        let node = pod.spec.node_name.as_str();
+                        tracing::warn!(controller = "sim", node, %error, "pod update failed");
                         time::sleep(RETRY_INTERVAL).await;
                         self.waiting.lock().entry(uid).or_insert(pod);
                         self.wake.notify_one();
