@@ -45,6 +45,8 @@ pub const REPLACES: &str = "headroom.sh/replaces";
 pub const OUTAGES: &str = "headroom.sh/outages";
 /// On a node class: what real nodes reported, as JSON [`LearnedShapes`](super::LearnedShapes).
 pub const LEARNED_SHAPES: &str = "headroom.sh/learned-shapes";
+/// On a node class: a hash of the spec and the images that its learned shapes hold for.
+pub const LEARNED_SHAPES_BASIS: &str = "headroom.sh/learned-shapes-basis";
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";

@@ -1,0 +1,246 @@
+//! Terminates instances that no claim owns, and removes claims whose instance is gone.
+//!
+//! Instances are listed before claims. A claim exists before its instance does, so a listed instance that a later list
+//! of claims does not account for is truly an orphan.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::{
+    Context, Error, claims,
+    lifecycle::{self, REGISTERED},
+    outages::NeverJoined,
+};
+use crate::{
+    api::NodeClaim,
+    cloud::Instance,
+    cluster,
+    convert::Kind,
+    model::{Cause, Removal, Timestamp, has_passed},
+    state::Store,
+    telemetry::{Phase, Repeats},
+};
+
+const CONTROLLER: &str = "garbage";
+const CONCURRENCY: usize = 10;
+/// Karpenter tags an instance with its claim only later, so its last launches get this long to be recorded.
+const YOUNGEST_ORPHAN: Duration = Duration::from_secs(30);
+const STALE_VIEW_RETRY: Duration = Duration::from_secs(1);
+
+pub async fn run(cx: Arc<Context>) {
+    let mut occupied = Repeats::default();
+    loop {
+        if !cx.cluster.is_fresh() {
+            sleep(STALE_VIEW_RETRY).await;
+            continue;
+        }
+        let started = Instant::now();
+        let result = collect(&cx, &mut occupied).await;
+        cx.metrics.reconciled(CONTROLLER, started.elapsed(), result.is_ok());
+        if let Err(error) = result {
+            tracing::warn!(controller = CONTROLLER, %error, "could not compare instances with nodeclaims");
+        }
+        sleep(cx.settings.gc_interval).await;
+    }
+}
+
+/// The instances that claims account for.
+#[derive(Default)]
+struct Owners {
+    provider_ids: HashSet<String>,
+    /// The names of the claims that have no provider id yet.
+    launching: HashSet<String>,
+}
+
+impl Owners {
+    fn add(&mut self, claim: Option<&str>, provider_id: Option<&str>) {
+        match provider_id.filter(|id| !id.is_empty()) {
+            Some(id) => self.provider_ids.insert(id.to_owned()),
+            None => self.launching.insert(claim.unwrap_or_default().to_owned()),
+        };
+    }
+
+    fn own(&self, instance: &Instance) -> bool {
+        self.provider_ids.contains(&instance.provider_id)
+            || instance.claim.as_ref().is_some_and(|claim| self.launching.contains(claim))
+    }
+}
+
+async fn collect(cx: &Context, occupied: &mut Repeats) -> Result<(), Error> {
+    let listed_at = cluster::now();
+    let instances = cx.cloud.instances(None).await?;
+    let window = cx.settings.cloud_visibility_window;
+    let (mut orphans, mut bereft) = suspects(&cx.cluster.store(), &instances, window, listed_at);
+
+    if !orphans.is_empty() || !bereft.is_empty() {
+        let mut live = Owners::default();
+        for claim in cx.cluster.list(Kind::NodeClaim, None).await? {
+            live.add(claim["metadata"]["name"].as_str(), claim["status"]["providerID"].as_str());
+        }
+        orphans.retain(|instance| !live.own(instance));
+        bereft.retain(|claim| lifecycle::provider_id(claim).is_some_and(|id| live.provider_ids.contains(id)));
+    }
+
+    let in_use: BTreeMap<_, _> = orphans
+        .iter()
+        .filter_map(|instance| Some((instance.provider_id.clone(), busy_node(&cx.cluster.store(), instance)?)))
+        .collect();
+    orphans.retain(|instance| !in_use.contains_key(&instance.provider_id));
+    report_in_use(occupied, &in_use);
+
+    let terminations: Vec<_> = orphans.iter().map(|instance| terminate(cx, instance)).collect();
+    stream::iter(terminations).buffer_unordered(CONCURRENCY).count().await;
+    let removals: Vec<_> =
+        bereft.iter().map(|claim| remove(cx, claim).instrument(claims::span(CONTROLLER, claim))).collect();
+    stream::iter(removals).buffer_unordered(CONCURRENCY).count().await;
+    Ok(())
+}
+
+/// By the store: the instances without a claim, and the claims without an instance.
+fn suspects(
+    store: &Store,
+    instances: &[Instance],
+    window: Duration,
+    listed_at: Timestamp,
+) -> (Vec<Instance>, Vec<Arc<NodeClaim>>) {
+    let mut owners = Owners::default();
+    for claim in store.claims() {
+        owners.add(claim.metadata.name.as_deref(), lifecycle::provider_id(claim));
+    }
+    let is_old_enough = |instance: &Instance| has_passed(instance.launched, YOUNGEST_ORPHAN.min(window), listed_at);
+    let orphans = instances.iter().filter(|instance| !owners.own(instance) && is_old_enough(instance));
+
+    let by_id: HashMap<_, _> = instances.iter().map(|instance| (instance.provider_id.as_str(), instance)).collect();
+    let bereft = store.claims().filter(|claim| {
+        lifecycle::provider_id(claim).is_some_and(|id| {
+            has_lost_instance(claim, by_id.get(id).copied(), window, listed_at) && !has_ready_node(store, id)
+        })
+    });
+    (orphans.cloned().collect(), bereft.cloned().collect())
+}
+
+fn has_lost_instance(claim: &NodeClaim, listed: Option<&Instance>, window: Duration, listed_at: Timestamp) -> bool {
+    !lifecycle::is_deleting(claim)
+        && listed.map_or_else(|| lifecycle::launched_longer_ago(claim, window, listed_at), |instance| instance.going)
+}
+
+fn has_ready_node(store: &Store, provider_id: &str) -> bool {
+    store.node_by_provider_id(provider_id).is_some_and(|node| node.ready)
+}
+
+/// The name of the instance's node, if that is Ready and runs more than DaemonSets and static pods.
+fn busy_node(store: &Store, instance: &Instance) -> Option<String> {
+    let node = store.node_by_provider_id(&instance.provider_id).filter(|node| node.ready)?;
+    store.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable()).then(|| node.name.clone())
+}
+
+/// `in_use` holds node names by provider id.
+fn report_in_use(repeats: &mut Repeats, in_use: &BTreeMap<String, String>) {
+    let active: BTreeSet<_> = in_use.keys().cloned().collect();
+    for (provider_id, phase) in repeats.observe(active, cluster::now()) {
+        if phase != Phase::Ended {
+            let node = in_use.get(&provider_id).map(String::as_str);
+            tracing::warn!(
+                controller = CONTROLLER,
+                %provider_id,
+                node,
+                "instance has no nodeclaim but runs pods; drain its node to have it terminated"
+            );
+        }
+    }
+}
+
+async fn terminate(cx: &Context, instance: &Instance) {
+    if !cx.cluster.is_fresh() {
+        return;
+    }
+    let provider_id = instance.provider_id.as_str();
+    let record = cx.cluster.store().node_by_provider_id(provider_id).cloned();
+    let outcome = async {
+        cx.cloud.terminate(provider_id).await?;
+        if let Some(record) = &record {
+            cx.cluster.delete(Kind::Node, "", &record.name, &record.uid, None).await?;
+        }
+        Ok::<(), Error>(())
+    };
+    let outcome = outcome.await;
+    let (nodeclaim, node) = (instance.claim.as_deref(), record.as_ref().map(|record| record.name.as_str()));
+    match outcome {
+        Ok(()) if instance.going => {}
+        Ok(()) => tracing::info!(controller = CONTROLLER, nodeclaim, node, provider_id, "terminated orphaned instance"),
+        Err(error) => {
+            tracing::warn!(controller = CONTROLLER, nodeclaim, node, provider_id, %error, "could not remove orphaned instance");
+        }
+    }
+}
+
+async fn remove(cx: &Context, claim: &NodeClaim) {
+    let is_alive = lifecycle::provider_id(claim).is_some_and(|id| has_ready_node(&cx.cluster.store(), id));
+    if is_alive || !cx.cluster.is_fresh() {
+        return;
+    }
+    if !lifecycle::has_reached(claim, REGISTERED) {
+        // Whatever killed it at boot, such as a disk key that it may not use, would kill its successor too.
+        let refusal = NeverJoined::InstanceDied.refusal("an instance ended before its node joined the cluster");
+        cx.outages.record(cx, lifecycle::pool(claim), &[refusal]);
+    }
+    let removal = Removal { cause: Cause::InstanceGone, detail: "its instance is no longer running".to_owned() };
+    if let Err(error) = claims::remove(cx, claim, removal).await {
+        tracing::warn!(%error, "could not remove a nodeclaim whose instance is gone");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{controllers::register::tests::claim, model::CapacityType};
+
+    fn instance(provider_id: &str, claim: Option<&str>) -> Instance {
+        Instance {
+            provider_id: provider_id.into(),
+            claim: claim.map(str::to_owned),
+            instance_type: "m".into(),
+            zone: "a".into(),
+            capacity_type: CapacityType::Spot,
+            image_id: String::new(),
+            subnet_id: None,
+            security_groups: Vec::new(),
+            launched: Timestamp::UNIX_EPOCH,
+            going: false,
+        }
+    }
+
+    #[test]
+    fn a_tag_protects_an_instance_only_while_its_claim_has_none() {
+        let mut owners = Owners::default();
+        owners.add(Some("launched"), Some("i-1"));
+        owners.add(Some("launching"), None);
+        assert!(owners.own(&instance("i-1", None)));
+        assert!(owners.own(&instance("i-2", Some("launching"))));
+        assert!(!owners.own(&instance("i-3", Some("launched"))));
+        assert!(!owners.own(&instance("i-4", Some("deleted"))));
+        assert!(!owners.own(&instance("i-5", None)));
+    }
+
+    #[test]
+    fn absence_from_a_listing_counts_only_after_the_visibility_window() {
+        let claim =
+            claim(json!([{ "type": "Launched", "status": "True", "lastTransitionTime": "1970-01-01T00:01:40Z" }]));
+        let is_lost = |listed: Option<&Instance>, second| {
+            has_lost_instance(&claim, listed, Duration::from_secs(300), Timestamp::from_second(second).unwrap())
+        };
+        assert!(!is_lost(None, 399));
+        assert!(is_lost(None, 400));
+        assert!(!is_lost(Some(&instance("i-1", None)), 400));
+        assert!(is_lost(Some(&Instance { going: true, ..instance("i-1", None) }), 101));
+    }
+}

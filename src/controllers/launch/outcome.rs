@@ -1,0 +1,169 @@
+//! Writes down on a claim how its launch went.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as WireQuantity;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::choices::own_labels;
+use crate::{
+    api::{ConditionStatus, EC2NodeClass, NodeClaim, NodeClaimStatus, ResourceList, condition},
+    cloud::{CloudError, Instance, Refusal},
+    cluster::{self, ApiError, Subject},
+    controllers::{
+        Context, Error, claims, hashes,
+        lifecycle::{self, INITIALIZED, LAUNCHED, REGISTERED},
+    },
+    convert::Kind,
+    model::{Catalog, Cause, InstanceType, OutageKind, OutageScope, Removal},
+    units::{Quantity, Resources},
+};
+
+/// Why a claim has no instance.
+pub struct Failure {
+    pub kind: OutageKind,
+    pub code: String,
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(code: &str, detail: &str) -> Self {
+        Self { kind: OutageKind::LaunchFailed, code: code.to_owned(), detail: detail.to_owned() }
+    }
+
+    pub fn for_whole_pool(&self) -> Refusal {
+        Refusal { kind: self.kind, scope: OutageScope::default(), code: self.code.clone(), detail: self.detail.clone() }
+    }
+
+    fn message(&self) -> String {
+        format!("{}: {}", self.code, self.detail)
+    }
+
+    /// The code as a condition's reason, which Karpenter's CRDs restrict to a word.
+    fn reason(&self) -> String {
+        let word: String = self.code.chars().filter(char::is_ascii_alphanumeric).take(100).collect();
+        if word.starts_with(|first: char| first.is_ascii_alphabetic()) { word } else { "LaunchFailed".to_owned() }
+    }
+}
+
+impl From<&CloudError> for Failure {
+    fn from(error: &CloudError) -> Self {
+        Self::new(&error.code, &error.message)
+    }
+}
+
+/// Says why the launch is being retried.
+pub async fn record_setback(cx: &Context, claim: &NodeClaim, failure: &Failure) -> Result<(), ApiError> {
+    set_launched(cx, claim, ConditionStatus::Unknown, failure).await
+}
+
+/// Says why the launch failed, and removes the claim so that its pods are planned again.
+pub async fn record_failure(cx: &Context, claim: &NodeClaim, failure: &Failure) -> Result<(), ApiError> {
+    set_launched(cx, claim, ConditionStatus::False, failure).await?;
+    if failure.kind == OutageKind::NoCapacity {
+        let about = Subject::of(Kind::NodeClaim, &claim.metadata);
+        cx.cluster.event(about, true, "InsufficientCapacityError", failure.message());
+    }
+    claims::remove(cx, claim, Removal { cause: Cause::LaunchFailed, detail: failure.message() }).await
+}
+
+async fn set_launched(cx: &Context, claim: &NodeClaim, to: ConditionStatus, failure: &Failure) -> Result<(), ApiError> {
+    let (reason, message, now) = (failure.reason(), failure.message(), cluster::now());
+    let edit = |status: &mut NodeClaimStatus| {
+        condition::set(&mut status.conditions, LAUNCHED, to, &reason, &message, claim.metadata.generation, now);
+    };
+    claims::update_status(cx, &claim.name_any(), edit).await
+}
+
+/// Stores the instance on its claim. Returns false if it `may_wait` for the class to be resolved, and has to.
+pub async fn record_launch(
+    cx: &Context,
+    claim: &NodeClaim,
+    instance: &Instance,
+    launched_with: Option<Arc<EC2NodeClass>>,
+    may_wait: bool,
+) -> Result<bool, Error> {
+    let (class, catalog) = {
+        let (store, name) = (cx.cluster.store(), &claim.spec.node_class_ref.name);
+        (launched_with.or_else(|| store.class(name).cloned()), store.catalog_of(name))
+    };
+    if may_wait && class.is_some() && catalog.is_none() {
+        return Ok(false);
+    }
+    let catalog = catalog.unwrap_or_default();
+    let shape = shape_of(instance, &catalog);
+
+    // Labels go first: whoever sees the provider id takes them to be complete.
+    let mut labels = catalog.labels_of(&shape, &instance.zone, instance.capacity_type);
+    labels.extend(own_labels(claim));
+    let annotations = class.map(|class| hashes::class_annotations(&class)).unwrap_or_default();
+    let patch = json!({ "metadata": { "uid": claim.metadata.uid, "labels": labels, "annotations": annotations } });
+    let name = claim.name_any();
+    match cx.cluster.patch(Kind::NodeClaim, "", &name, &patch).await {
+        Err(error) if error.is_not_found() => {
+            cx.cloud.terminate(&instance.provider_id).await?;
+            tracing::info!(provider_id = %instance.provider_id, "terminated an instance whose nodeclaim went during its launch");
+            return Ok(true);
+        }
+        written => written?,
+    };
+    let edit = |status: &mut NodeClaimStatus| describe(status, instance, &shape, claim.metadata.generation);
+    claims::update_status(cx, &name, edit).await?;
+
+    cx.outages.succeeded(cx, lifecycle::pool(claim), instance);
+    tracing::info!(
+        provider_id = %instance.provider_id,
+        instance_type = %instance.instance_type,
+        zone = %instance.zone,
+        capacity_type = instance.capacity_type.as_str(),
+        "launched nodeclaim"
+    );
+    Ok(true)
+}
+
+/// An instance must be recorded even if the catalog has lost its type meanwhile.
+fn shape_of(instance: &Instance, catalog: &Catalog) -> Arc<InstanceType> {
+    catalog.get(&instance.instance_type).cloned().unwrap_or_else(|| {
+        Arc::new(InstanceType {
+            name: instance.instance_type.clone(),
+            labels: Default::default(),
+            capacity: Resources::default(),
+            allocatable: Resources::default(),
+            offerings: Vec::new(),
+        })
+    })
+}
+
+fn describe(status: &mut NodeClaimStatus, instance: &Instance, shape: &InstanceType, generation: Option<i64>) {
+    status.provider_id = Some(instance.provider_id.clone());
+    status.image_id = Some(instance.image_id.clone()).filter(|id| !id.is_empty());
+    status.capacity = resource_list(&shape.capacity);
+    status.allocatable = resource_list(&shape.allocatable);
+    let (conditions, now) = (&mut status.conditions, cluster::now());
+    condition::set(conditions, LAUNCHED, true, LAUNCHED, "", generation, now);
+    for stage in [REGISTERED, INITIALIZED] {
+        if !condition::is_true(conditions, stage) {
+            let message = "the node has not joined the cluster yet";
+            condition::set(conditions, stage, ConditionStatus::Unknown, "NodeNotFound", message, generation, now);
+        }
+    }
+}
+
+fn resource_list(resources: &Resources) -> ResourceList {
+    let present = resources.iter().filter(|(_, amount)| *amount > Quantity::ZERO);
+    present.map(|(name, amount)| (name.to_owned(), WireQuantity(amount.display_as(name)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_code_makes_a_valid_reason() {
+        let reason = |code| Failure::new(code, "").reason();
+        assert_eq!(reason("InvalidAMIID.NotFound"), "InvalidAMIIDNotFound");
+        assert_eq!(reason("503"), "LaunchFailed");
+        assert_eq!(reason(""), "LaunchFailed");
+    }
+}

@@ -1,0 +1,62 @@
+//! What a claim says about its machine and how far that has come.
+
+use std::time::Duration;
+
+use crate::{
+    api::{NodeClaim, ResourceList, condition},
+    model::{Timestamp, has_passed, keys},
+    units::{Quantity, Resources},
+};
+
+pub const CONTROLLER: &str = "nodeclaim.lifecycle";
+
+pub const LAUNCHED: &str = "Launched";
+pub const REGISTERED: &str = "Registered";
+pub const INITIALIZED: &str = "Initialized";
+
+pub fn provider_id(claim: &NodeClaim) -> Option<&str> {
+    claim.status.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+}
+
+pub fn label<'a>(claim: &'a NodeClaim, key: &str) -> Option<&'a str> {
+    claim.metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn annotation<'a>(claim: &'a NodeClaim, key: &str) -> Option<&'a str> {
+    claim.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// Empty for a claim that no pool made.
+pub fn pool(claim: &NodeClaim) -> &str {
+    label(claim, keys::NODE_POOL).unwrap_or_default()
+}
+
+pub fn is_deleting(claim: &NodeClaim) -> bool {
+    claim.metadata.deletion_timestamp.is_some()
+}
+
+pub fn conditions(claim: &NodeClaim) -> &[condition::Condition] {
+    claim.status.as_ref().map(|status| status.conditions.as_slice()).unwrap_or_default()
+}
+
+pub fn has_reached(claim: &NodeClaim, stage: &str) -> bool {
+    condition::is_true(conditions(claim), stage)
+}
+
+pub fn created(claim: &NodeClaim) -> Timestamp {
+    claim.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
+}
+
+/// Whether `span` has gone by since the launch. Without a record of that, it counts from the claim's creation.
+pub fn launched_longer_ago(claim: &NodeClaim, span: Duration, now: Timestamp) -> bool {
+    let launch = condition::find(conditions(claim), LAUNCHED).and_then(|launch| launch.last_transition_time.as_ref());
+    has_passed(launch.map_or_else(|| created(claim), |time| time.0), span, now)
+}
+
+pub fn requests(claim: &NodeClaim) -> Resources {
+    amounts(&claim.spec.resources.requests)
+}
+
+fn amounts(list: &ResourceList) -> Resources {
+    list.iter().filter_map(|(name, amount)| Some((name.as_str(), amount.0.parse::<Quantity>().ok()?))).collect()
+}

@@ -1,0 +1,312 @@
+//! Follows a launched claim until its node has joined the cluster and is ready for pods.
+
+pub(super) mod node_edits;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use tracing::Instrument;
+
+use super::{
+    Context, Error, claims,
+    lifecycle::{self, CONTROLLER, INITIALIZED, REGISTERED},
+    outages::NeverJoined,
+    steer::{self, Hold},
+    workers,
+};
+use crate::{
+    api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
+    cluster::{self, ApiError, Subject},
+    convert::{self, Kind, NodeRecord},
+    model::{Cause, Removal, Taint, Timestamp, keys},
+    state::Store,
+    units::Quantity,
+};
+
+const CONCURRENCY: usize = 100;
+/// Adopt, lift the taint, mark as registered, mark as initialised.
+const MOST_STEPS_AT_ONCE: usize = 4;
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// What a claim needs next from the node that it has.
+#[derive(Debug, PartialEq)]
+enum Step {
+    /// Copy the claim's labels, annotations and taints to the node.
+    Adopt,
+    LiftTaint,
+    MarkRegistered,
+    /// Say why the node is not initialised.
+    Explain(Obstacle),
+    MarkInitialized,
+}
+
+#[derive(Debug, PartialEq)]
+struct Obstacle {
+    reason: &'static str,
+    message: String,
+}
+
+enum Work {
+    On(Arc<NodeRecord>, Step),
+    /// No node has come in time.
+    GiveUp,
+}
+
+pub async fn run(cx: Arc<Context>) {
+    let due = |store: &Store| -> Vec<String> {
+        let now = cluster::now();
+        store
+            .claims()
+            .filter(|claim| work_for(&cx, store, claim, now).is_some())
+            .map(|claim| claim.name_any())
+            .collect()
+    };
+    workers::each(&cx, CONTROLLER, CONCURRENCY, due, advance).await;
+}
+
+async fn advance(cx: Arc<Context>, name: String) -> Result<Duration, Error> {
+    for _ in 0..MOST_STEPS_AT_ONCE {
+        let next = {
+            let store = cx.cluster.store();
+            store.claim(&name).and_then(|claim| Some((claim.clone(), work_for(&cx, &store, claim, cluster::now())?)))
+        };
+        let Some((claim, work)) = next else { return Ok(Duration::ZERO) };
+        let span = claims::span(CONTROLLER, &claim);
+        match work {
+            Work::On(node, step) => take(&cx, &claim, &node, step).instrument(span).await?,
+            Work::GiveUp => give_up(&cx, &claim).instrument(span).await?,
+        }
+    }
+    Ok(RECHECK)
+}
+
+fn work_for(cx: &Context, store: &Store, claim: &NodeClaim, now: Timestamp) -> Option<Work> {
+    if lifecycle::has_reached(claim, INITIALIZED) || lifecycle::is_deleting(claim) {
+        return None;
+    }
+    let node = store.node_by_provider_id(lifecycle::provider_id(claim)?);
+    let is_overdue = lifecycle::launched_longer_ago(claim, cx.settings.registration_timeout, now);
+    let Some(node) = node else {
+        return (is_overdue && !lifecycle::has_reached(claim, REGISTERED)).then_some(Work::GiveUp);
+    };
+    let is_held = || steer::hold(cx, store, claim, node, now) != Hold::Over;
+    next_step(claim, node, is_held, is_overdue).map(|step| Work::On(node.clone(), step))
+}
+
+/// A claim counts as registered only once the unregistered taint is off, since Karpenter would never lift it later.
+fn next_step(claim: &NodeClaim, node: &NodeRecord, is_held: impl Fn() -> bool, is_overdue: bool) -> Option<Step> {
+    if node.deletion.is_some() {
+        return None;
+    }
+    if !lifecycle::has_reached(claim, REGISTERED) {
+        return match (is_adopted(node), has_unregistered_taint(node)) {
+            (false, _) => Some(Step::Adopt),
+            (true, true) => (!is_held()).then_some(Step::LiftTaint),
+            (true, false) => Some(Step::MarkRegistered),
+        };
+    }
+    let Some(mut obstacle) = startup_obstacle(claim, node).or_else(|| missing_resource(claim, node)) else {
+        return Some(Step::MarkInitialized);
+    };
+    if is_overdue {
+        obstacle.reason = NeverJoined::Initialization.code();
+    }
+    let is_said = condition::find(lifecycle::conditions(claim), INITIALIZED)
+        .is_some_and(|said| said.reason == obstacle.reason && said.message == obstacle.message);
+    (!is_said).then_some(Step::Explain(obstacle))
+}
+
+pub(super) fn is_adopted(node: &NodeRecord) -> bool {
+    node.finalizers.iter().any(|name| name == keys::TERMINATION_FINALIZER)
+}
+
+pub(super) fn has_unregistered_taint(node: &NodeRecord) -> bool {
+    node.taints.iter().any(|taint| taint.key == keys::UNREGISTERED_TAINT)
+}
+
+/// Whether the unregistered taint is all that still keeps the node's pods away.
+pub(super) fn has_started(claim: &NodeClaim, node: &NodeRecord) -> bool {
+    let is_passing = |taint: &Taint| taint.is_ephemeral() || is_startup_taint(claim, taint);
+    node.ready && !node.taints.iter().any(|taint| taint.key != keys::UNREGISTERED_TAINT && is_passing(taint))
+}
+
+fn is_startup_taint(claim: &NodeClaim, taint: &Taint) -> bool {
+    let mut listed = claim.spec.startup_taints.iter().map(convert::taint);
+    listed.any(|listed| listed.key == taint.key && listed.effect == taint.effect)
+}
+
+fn startup_obstacle(claim: &NodeClaim, node: &NodeRecord) -> Option<Obstacle> {
+    if !node.ready {
+        return Some(Obstacle { reason: "NodeNotReady", message: "the node is not Ready".to_owned() });
+    }
+    let startup = node.taints.iter().find(|taint| is_startup_taint(claim, taint));
+    let (reason, taint) = match startup {
+        Some(taint) => ("StartupTaintsExist", taint),
+        None => ("KnownEphemeralTaintsExist", node.taints.iter().find(|taint| taint.is_ephemeral())?),
+    };
+    Some(Obstacle { reason, message: format!("the node still has the taint {taint}") })
+}
+
+fn missing_resource(claim: &NodeClaim, node: &NodeRecord) -> Option<Obstacle> {
+    let requests = lifecycle::requests(claim);
+    let (name, _) = requests
+        .iter()
+        .find(|(name, amount)| *amount > Quantity::ZERO && node.allocatable.get(name) == Quantity::ZERO)?;
+    Some(Obstacle { reason: "ResourceNotRegistered", message: format!("the node does not offer {name} yet") })
+}
+
+async fn take(cx: &Context, claim: &NodeClaim, node: &NodeRecord, step: Step) -> Result<(), ApiError> {
+    let pool = lifecycle::pool(claim);
+    match step {
+        Step::Adopt => {
+            if !has_unregistered_taint(node) {
+                let message = format!("the node joined without the taint {}", keys::UNREGISTERED_TAINT);
+                cx.cluster.event(
+                    Subject::of(Kind::NodeClaim, &claim.metadata),
+                    true,
+                    "UnregisteredTaintMissing",
+                    message,
+                );
+            }
+            node_edits::adopt(cx, claim, node, steer::is_wanted(cx, claim)).await?;
+        }
+        Step::LiftTaint => node_edits::lift_taint(cx, node, None).await?,
+        Step::MarkRegistered => {
+            mark(cx, claim, node, keys::REGISTERED, REGISTERED).await?;
+            cx.metrics.node_created(claim.labels());
+            tracing::info!(node = %node.name, "registered nodeclaim");
+            name_instance(cx, node);
+        }
+        Step::Explain(Obstacle { reason, message }) => {
+            // The stored reason is what keeps a second report away, after a restart too.
+            let said = condition::find(lifecycle::conditions(claim), INITIALIZED);
+            let times_out =
+                reason == NeverJoined::Initialization.code() && said.is_none_or(|said| said.reason != reason);
+            let (generation, now) = (claim.metadata.generation, cluster::now());
+            let edit = |status: &mut NodeClaimStatus| {
+                let unknown = ConditionStatus::Unknown;
+                condition::set(&mut status.conditions, INITIALIZED, unknown, reason, &message, generation, now);
+            };
+            claims::update_status(cx, &claim.name_any(), edit).await?;
+            if times_out {
+                tracing::warn!(reason, error = %message, "node was not initialized in time");
+                cx.outages.record(cx, pool, &[NeverJoined::Initialization.refusal(&message)]);
+            }
+        }
+        Step::MarkInitialized => {
+            mark(cx, claim, node, keys::INITIALIZED, INITIALIZED).await?;
+            cx.outages.joined(cx, pool);
+            tracing::info!("initialized nodeclaim");
+        }
+    }
+    Ok(())
+}
+
+/// Records a stage on the node, and then on the claim.
+async fn mark(cx: &Context, claim: &NodeClaim, node: &NodeRecord, label: &str, stage: &str) -> Result<(), ApiError> {
+    node_edits::set_flag(cx, node, label).await?;
+    let edit = |status: &mut NodeClaimStatus| {
+        status.node_name = Some(node.name.clone());
+        condition::set(&mut status.conditions, stage, true, stage, "", claim.metadata.generation, cluster::now());
+    };
+    claims::update_status(cx, &claim.name_any(), edit).await
+}
+
+/// The name only helps people, so nothing waits for it.
+fn name_instance(cx: &Context, node: &NodeRecord) {
+    let (cloud, name) = (cx.cloud.clone(), node.name.clone());
+    let Some(provider_id) = node.provider_id.clone() else { return };
+    let naming = async move {
+        if let Err(error) = cloud.name_instance(&provider_id, &name).await {
+            tracing::debug!(%error, "could not name instance");
+        }
+    };
+    tokio::spawn(naming.in_current_span());
+}
+
+async fn give_up(cx: &Context, claim: &NodeClaim) -> Result<(), ApiError> {
+    // On a stale view the node may well be there.
+    if !cx.cluster.is_fresh() {
+        return Ok(());
+    }
+    let detail =
+        format!("no node joined the cluster within {}s of the launch", cx.settings.registration_timeout.as_secs());
+    cx.outages.record(cx, lifecycle::pool(claim), &[NeverJoined::Registration.refusal(&detail)]);
+    claims::remove(cx, claim, Removal { cause: Cause::NeverRegistered, detail }).await
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A claim for one GPU with the startup taint `cni`.
+    pub fn claim(conditions: Value) -> NodeClaim {
+        serde_json::from_value(json!({
+            "metadata": { "name": "c", "uid": "claim-uid" },
+            "spec": {
+                "nodeClassRef": { "group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default" },
+                "requirements": [],
+                "resources": { "requests": { "nvidia.com/gpu": "1" } },
+                "startupTaints": [{ "key": "cni", "effect": "NoSchedule" }],
+            },
+            "status": { "conditions": conditions },
+        }))
+        .unwrap()
+    }
+
+    /// An adopted, Ready node with one GPU and these NoSchedule taints.
+    pub fn node(taints: &[&str]) -> NodeRecord {
+        let taints: Vec<_> = taints.iter().map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect();
+        convert::node(&json!({
+            "metadata": { "name": "n", "creationTimestamp": "2026-01-01T00:00:00Z", "finalizers": [keys::TERMINATION_FINALIZER] },
+            "spec": { "taints": taints },
+            "status": { "allocatable": { "nvidia.com/gpu": "1" }, "conditions": [{ "type": "Ready", "status": "True" }] },
+        }))
+        .unwrap()
+    }
+
+    fn reason(node: &NodeRecord, is_overdue: bool) -> &'static str {
+        let registered = claim(json!([{ "type": REGISTERED, "status": "True" }]));
+        match next_step(&registered, node, || false, is_overdue) {
+            Some(Step::Explain(obstacle)) => obstacle.reason,
+            Some(Step::MarkInitialized) => INITIALIZED,
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_claim_is_registered_only_after_its_taint_is_lifted() {
+        let step = |node: &NodeRecord, is_held: bool| next_step(&claim(json!([])), node, || is_held, false);
+        let tainted = node(&[keys::UNREGISTERED_TAINT]);
+        assert_eq!(step(&NodeRecord { finalizers: Vec::new(), ..node(&[]) }, true), Some(Step::Adopt));
+        assert_eq!(step(&tainted, true), None);
+        assert_eq!(step(&tainted, false), Some(Step::LiftTaint));
+        assert_eq!(step(&node(&[]), true), Some(Step::MarkRegistered));
+    }
+
+    #[test]
+    fn initialisation_names_what_it_waits_for() {
+        assert_eq!(reason(&NodeRecord { ready: false, ..node(&[]) }, false), "NodeNotReady");
+        assert_eq!(reason(&node(&["cni"]), false), "StartupTaintsExist");
+        assert_eq!(reason(&node(&["node.kubernetes.io/not-ready"]), false), "KnownEphemeralTaintsExist");
+        assert_eq!(
+            reason(&NodeRecord { allocatable: Default::default(), ..node(&[]) }, false),
+            "ResourceNotRegistered"
+        );
+        assert_eq!(reason(&node(&["dedicated"]), true), INITIALIZED);
+    }
+
+    #[test]
+    fn a_late_node_is_reported_once_and_left_alone() {
+        let stuck = node(&["cni"]);
+        assert_eq!(reason(&stuck, true), "InitializationTimeout");
+        let message = "the node still has the taint cni:NoSchedule";
+        let reported = claim(json!([
+            { "type": REGISTERED, "status": "True" },
+            { "type": INITIALIZED, "status": "Unknown", "reason": "InitializationTimeout", "message": message },
+        ]));
+        assert_eq!(next_step(&reported, &stuck, || false, true), None);
+    }
+}

@@ -1,0 +1,78 @@
+//! The nominations that steering puts on pods, and takes back when their node goes.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::CONTROLLER;
+use crate::{
+    controllers::{Context, lifecycle},
+    convert::Kind,
+    model::{Pod, keys},
+    state::Store,
+};
+
+const CONCURRENT_WRITES: usize = 64;
+
+/// A pod and the name of the node that it is nominated to.
+type Hint = (Arc<Pod>, String);
+
+/// The nominations that are ours and may still stand.
+pub struct Hints(Vec<Hint>);
+
+impl Hints {
+    /// Finds those that an earlier process gave: they name a node that is still expecting its planned pods.
+    pub fn inherit(store: &Store) -> Self {
+        let is_steered = |node: &str| {
+            let claim = store.node(node).and_then(|node| store.claim_by_provider_id(node.provider_id.as_deref()?));
+            claim.is_some_and(|claim| lifecycle::annotation(claim, keys::PLANNED_PODS).is_some())
+        };
+        let waiting = store.pods().filter(|pod| pod.node_name.is_none());
+        let nominated = waiting.filter_map(|pod| Some((pod.clone(), pod.nominated_node.clone()?)));
+        Self(nominated.filter(|(_, node)| is_steered(node)).collect())
+    }
+
+    pub async fn give(&mut self, cx: &Context, wanted: Vec<Hint>) {
+        self.0.extend(wanted.iter().cloned());
+        let writes: Vec<_> = wanted.iter().map(|(pod, node)| renominate(cx, pod, None, Some(node.as_str()))).collect();
+        stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
+    }
+
+    /// Forgets the hints that no longer stand, and clears those whose node is going.
+    pub async fn withdraw_stale(&mut self, cx: &Context) {
+        let stale: Vec<Hint> = {
+            let store = cx.cluster.store();
+            self.0.retain(|(pod, node)| waits_with(&store, pod, Some(node.as_str())));
+            self.0.extract_if(.., |(_, node)| is_going(&store, node)).collect()
+        };
+        let writes: Vec<_> = stale.iter().map(|(pod, node)| renominate(cx, pod, Some(node.as_str()), None)).collect();
+        stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
+    }
+}
+
+/// Whether the pod is still unbound, with exactly this nomination.
+fn waits_with(store: &Store, pod: &Pod, nomination: Option<&str>) -> bool {
+    store.pod(&pod.shape.namespace, &pod.name).is_some_and(|latest| {
+        latest.uid == pod.uid && latest.node_name.is_none() && latest.nominated_node.as_deref() == nomination
+    })
+}
+
+fn is_going(store: &Store, node: &str) -> bool {
+    store.node(node).is_none_or(|node| {
+        let claim = node.provider_id.as_deref().and_then(|id| store.claim_by_provider_id(id));
+        node.deletion.is_some() || claim.is_some_and(|claim| lifecycle::is_deleting(claim))
+    })
+}
+
+/// Changes a nomination unless somebody else has. A failure only costs the hint.
+async fn renominate(cx: &Context, pod: &Pod, from: Option<&str>, to: Option<&str>) {
+    let is_unchanged = waits_with(&cx.cluster.store(), pod, from);
+    if !is_unchanged {
+        return;
+    }
+    let patch = json!({ "metadata": { "uid": pod.uid }, "status": { "nominatedNodeName": to } });
+    if let Err(error) = cx.cluster.patch_status(Kind::Pod, &pod.shape.namespace, &pod.name, &patch).await {
+        tracing::debug!(controller = CONTROLLER, %pod, %error, "could not change the pod's nomination");
+    }
+}
