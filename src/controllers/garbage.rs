@@ -176,7 +176,10 @@ async fn terminate(cx: &Context, instance: &Instance) {
         Ok(()) if instance.going => {}
         Ok(()) => tracing::info!(controller = CONTROLLER, nodeclaim, node, provider_id, "terminated orphaned instance"),
         Err(error) => {
-            tracing::warn!(controller = CONTROLLER, nodeclaim, node, provider_id, %error, "could not remove orphaned instance");
+            tracing::warn!(
+                controller = CONTROLLER, nodeclaim, node, provider_id, %error,
+                "could not remove orphaned instance"
+            );
         }
     }
 }

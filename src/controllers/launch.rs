@@ -1,8 +1,8 @@
 //! Gives each claim exactly one instance.
 //!
 //! A client token follows from the claim's uid and the number of its attempt. The number is stored on the claim before
-//! the call, and rises only once the cloud has said that the token launched nothing. Whoever finds a claim in mid-launch
-//! can therefore repeat the call without launching twice.
+//! the call, and rises only once the cloud has said that the token launched nothing. Whoever finds a claim in
+//! mid-launch can therefore repeat the call without launching twice.
 
 mod attempt;
 mod choices;

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::{
-    api::{NodeClaim, ResourceList, condition},
+    api::{NodeClaim, condition},
+    convert,
     model::{Timestamp, has_passed, keys},
-    units::{Quantity, Resources},
+    units::Resources,
 };
 
 pub const CONTROLLER: &str = "nodeclaim.lifecycle";
@@ -54,9 +55,5 @@ pub fn launched_longer_ago(claim: &NodeClaim, span: Duration, now: Timestamp) ->
 }
 
 pub fn requests(claim: &NodeClaim) -> Resources {
-    amounts(&claim.spec.resources.requests)
-}
-
-fn amounts(list: &ResourceList) -> Resources {
-    list.iter().filter_map(|(name, amount)| Some((name.as_str(), amount.0.parse::<Quantity>().ok()?))).collect()
+    convert::resources(&claim.spec.resources.requests)
 }

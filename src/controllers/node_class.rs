@@ -164,7 +164,10 @@ async fn write_status(cx: &Context, judged: &EC2NodeClass, verdict: &Verdict) ->
             cx.cluster.event(about, false, condition::READY, "the class is ready".to_owned());
         } else {
             let error = status::trouble(&new);
-            tracing::warn!(controller = CONTROLLER, nodeclass = %name, reason = %ready.reason, %error, "nodeclass is not ready");
+            tracing::warn!(
+                controller = CONTROLLER, nodeclass = %name, reason = %ready.reason, %error,
+                "nodeclass is not ready"
+            );
             cx.cluster.event(about, true, condition::READY, format!("the class is not ready: {error}"));
         }
     }

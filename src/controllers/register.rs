@@ -260,9 +260,12 @@ pub(super) mod tests {
     pub fn node(taints: &[&str]) -> NodeRecord {
         let taints: Vec<_> = taints.iter().map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect();
         convert::node(&json!({
-            "metadata": { "name": "n", "creationTimestamp": "2026-01-01T00:00:00Z", "finalizers": [keys::TERMINATION_FINALIZER] },
+            "metadata": { "name": "n", "finalizers": [keys::TERMINATION_FINALIZER] },
             "spec": { "taints": taints },
-            "status": { "allocatable": { "nvidia.com/gpu": "1" }, "conditions": [{ "type": "Ready", "status": "True" }] },
+            "status": {
+                "allocatable": { "nvidia.com/gpu": "1" },
+                "conditions": [{ "type": "Ready", "status": "True" }],
+            },
         }))
         .unwrap()
     }

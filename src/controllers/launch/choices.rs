@@ -205,14 +205,18 @@ mod tests {
     use super::*;
     use crate::model::{OutageKind, Timestamp};
 
-    /// Type `t<n>` has n CPUs and costs n cents on demand and half of that as spot, in zones a and b.
+    /// Type `t<n>` has n CPUs and costs n dollars on demand and half of that as spot, in zones a and b.
     fn catalog(types: u32) -> Catalog {
         let shape = |n: u32| {
-            let offering = |zone: &str, capacity_type: &str, cents: f64| json!({ "zone": zone, "capacityType": capacity_type, "price": cents / 100.0 });
+            let offering =
+                |zone: &str, of: &str, price: f64| json!({ "zone": zone, "capacityType": of, "price": price });
             let (full, half) = (f64::from(n), f64::from(n) / 2.0);
             let offerings = ["a", "b"].map(|zone| [offering(zone, "spot", half), offering(zone, "on-demand", full)]);
             let room = json!({ "cpu": n.to_string() });
-            json!({ "name": format!("t{n:02}"), "labels": {}, "capacity": room, "allocatable": room, "offerings": offerings.concat() })
+            json!({
+                "name": format!("t{n:02}"), "labels": {}, "capacity": room, "allocatable": room,
+                "offerings": offerings.concat(),
+            })
         };
         let shapes: Vec<_> = (1..=types).map(shape).collect();
         serde_json::from_value(json!({ "instanceTypes": shapes })).unwrap()

@@ -103,7 +103,7 @@ pub async fn record_launch(
     match cx.cluster.patch(Kind::NodeClaim, "", &name, &patch).await {
         Err(error) if error.is_not_found() => {
             cx.cloud.terminate(&instance.provider_id).await?;
-            tracing::info!(provider_id = %instance.provider_id, "terminated an instance whose nodeclaim went during its launch");
+            tracing::info!(provider_id = %instance.provider_id, "terminated the instance of a deleted nodeclaim");
             return Ok(true);
         }
         written => written?,

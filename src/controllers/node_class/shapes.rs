@@ -42,7 +42,7 @@ async fn persist(cx: Arc<Context>, name: String) -> Result<Duration, Error> {
         let annotations = json!({ (keys::LEARNED_SHAPES): text, (keys::LEARNED_SHAPES_BASIS): basis });
         let patch = json!({ "metadata": { "annotations": annotations } });
         cx.cluster.patch(Kind::Ec2NodeClass, "", &name, &patch).await?;
-        tracing::debug!(controller = CONTROLLER, nodeclass = %name, instance_types = shapes.len(), "learned node shapes");
+        tracing::debug!(controller = CONTROLLER, nodeclass = %name, count = shapes.len(), "learned node shapes");
     }
     Ok(Duration::ZERO)
 }

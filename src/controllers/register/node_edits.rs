@@ -74,7 +74,10 @@ fn lifting(live: &Value) -> Value {
     let mut taints = items(&live["spec"]["taints"]);
     taints.retain(|taint| !is_unregistered(taint));
     json!({
-        "metadata": { "resourceVersion": live["metadata"]["resourceVersion"], "labels": { (keys::REGISTERED): "true" } },
+        "metadata": {
+            "resourceVersion": live["metadata"]["resourceVersion"],
+            "labels": { (keys::REGISTERED): "true" },
+        },
         "spec": { "taints": taints },
     })
 }
@@ -138,7 +141,11 @@ mod tests {
 
     fn live(labels: Value) -> Value {
         json!({
-            "metadata": { "resourceVersion": "9", "labels": labels, "ownerReferences": [{ "uid": "other", "controller": true }] },
+            "metadata": {
+                "resourceVersion": "9",
+                "labels": labels,
+                "ownerReferences": [{ "uid": "other", "controller": true }],
+            },
             "spec": { "taints": [foreign_taint(), { "key": keys::UNREGISTERED_TAINT, "effect": "NoExecute" }] },
         })
     }
