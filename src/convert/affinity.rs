@@ -70,7 +70,8 @@ impl PodTerm {
 fn pod_labels(selector: Option<&LabelSelector>, pod: &PodShape, same: &[String], different: &[String]) -> Selector {
     let Some(selector) = selector else { return Selector::nothing() };
     let mut requirements = selector.selector().0;
-    for (label_keys, test) in [(same, Test::In as fn(Vec<String>) -> Test), (different, Test::NotIn)] {
+    let [is_in, is_not_in]: [fn(Vec<String>) -> Test; 2] = [Test::In, Test::NotIn];
+    for (label_keys, test) in [(same, is_in), (different, is_not_in)] {
         let own = label_keys.iter().filter_map(|key| pod.labels.get_key_value(key));
         requirements.extend(own.map(|(key, value)| Requirement { key: key.clone(), test: test(vec![value.clone()]) }));
     }

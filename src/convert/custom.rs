@@ -18,7 +18,7 @@ use crate::{
         Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, LearnedShapes,
         NodeBudget, NotReady, Outage, Pool, Selector, Taint, keys,
     },
-    units::{Resources, duration::parse_duration_or_never, window::Window},
+    units::{Quantity, Resources, duration::parse_duration_or_never, window::Window},
 };
 
 /// What a budget that cannot be understood allows.
@@ -47,7 +47,7 @@ pub fn taint(taint: &WrittenTaint) -> Taint {
 
 /// Parsed amounts. One that is no quantity reads as 0, so that such a limit holds rather than vanishes.
 pub fn resources(amounts: &api::ResourceList) -> Resources {
-    amounts.iter().map(|(name, amount)| (name.as_str(), amount.0.parse().unwrap_or_default())).collect()
+    amounts.iter().map(|(name, amount)| (name.as_str(), amount.0.parse().unwrap_or(Quantity::ZERO))).collect()
 }
 
 #[derive(Debug, PartialEq)]

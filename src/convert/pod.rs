@@ -254,7 +254,7 @@ mod tests {
         assert_eq!(pod.shape.spreads[0].pods.labels.0, [Requirement::equals("rev", "7")]);
         assert!(matches!(
             pod.shape.preferences.as_slice(),
-            [Preference::Spread(_), Preference::Affinity(first), Preference::Affinity(_)] if first.topology_key == "heavy"
+            [Preference::Spread(_), Preference::Affinity(one), Preference::Affinity(_)] if one.topology_key == "heavy"
         ));
     }
 

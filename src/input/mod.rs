@@ -28,7 +28,7 @@ pub enum InputError {
     Malformed { place: String, cause: String },
     #[error("{place}: {object}: {cause}")]
     Object { place: String, object: String, cause: Invalid },
-    #[error("{object} is defined twice, and differently: in {first} and in {second}")]
+    #[error("{object} is defined twice, and differently: at {first} and at {second}")]
     Conflict { object: String, first: String, second: String },
 }
 

@@ -96,7 +96,7 @@ fn a_flat_node_selector_does_not_become_a_cluster_wide_limit() {
 fn an_object_may_be_repeated_but_not_contradicted() {
     assert_eq!(snapshot(&stream(&[&pod("a", ""), &pod("a", "")])).pending.len(), 1);
     let conflict = error(&stream(&[&pod("a", ""), &pod("a", "priority: 1")]));
-    assert_eq!(conflict, "Pod/a is defined twice, and differently: in in.yaml:1 and in in.yaml:2");
+    assert_eq!(conflict, "Pod/a is defined twice, and differently: at in.yaml:1 and at in.yaml:2");
 }
 
 #[test]

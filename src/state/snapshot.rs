@@ -49,7 +49,8 @@ impl Store {
         needs_node(pod, mode) && (mode == Mode::Files || !pod.nominated_node.as_ref().is_some_and(preempts_on))
     }
 
-    fn daemons(&self) -> Vec<Arc<PodShape>> {
+    /// The pod that each DaemonSet would put on a new node.
+    pub fn daemons(&self) -> Vec<Arc<PodShape>> {
         let shapes = self.table.iter(Kind::DaemonSet).filter_map(|(_, _, entry)| {
             let Record::Daemon(template) = &entry.record else { return None };
             // Live pods show what admission adds to a template, but not to one that has yet to be applied.
