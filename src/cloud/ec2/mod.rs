@@ -5,6 +5,8 @@ mod facts;
 mod family;
 mod labels;
 mod shape;
+#[cfg(any(feature = "aws", test))]
+pub mod user_data;
 
 use std::sync::Arc;
 
