@@ -1,0 +1,227 @@
+//! The instance types that a class can launch, with their shapes and prices.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+
+use super::{
+    clients::Clients,
+    error::failure,
+    images::image_for,
+    instance_types::{Hardware, InstanceTypes, RegionTypes},
+    network::Network,
+    prices::{self, PriceTables},
+};
+use crate::{
+    api::{AmiStatus, EC2NodeClass, EC2NodeClassSpec, SubnetStatus},
+    cloud::{
+        CloudError,
+        ec2::{AmiFamily, EFA, InstanceFacts, Shape, ShapeSettings, estimated_price},
+    },
+    model::{CapacityType, Catalog, InstanceType, Offering, Zone},
+    units::{Price, Quantity},
+};
+
+/// Everything that a catalog follows from.
+#[derive(PartialEq)]
+pub struct Recipe {
+    pub region: String,
+    pub spec: EC2NodeClassSpec,
+    pub zones: Vec<Zone>,
+    /// Empty when they are not known, in which case no type is left out for want of one.
+    pub images: Vec<AmiStatus>,
+    pub ipv6: bool,
+    pub settings: ShapeSettings,
+    pub types: Arc<RegionTypes>,
+    pub prices: PriceTables,
+}
+
+impl Recipe {
+    fn catalog(&self) -> Catalog {
+        Catalog {
+            estimated_prices: self.prices.on_demand.is_none() || self.prices.spot.is_none(),
+            zones: self.zones.clone(),
+            instance_types: self.types.0.iter().filter_map(|known| self.instance_type(known)).map(Arc::new).collect(),
+        }
+    }
+
+    fn instance_type(&self, hardware: &Hardware) -> Option<InstanceType> {
+        let offerings = self.offerings(hardware);
+        if offerings.is_empty() || !self.suits(hardware) {
+            return None;
+        }
+        let mut launched =
+            Shape::new(&hardware.facts, &self.spec, &self.settings)?.instance_type(&self.region, offerings);
+        // A class that lists its interfaces gets no others, whatever its pods request.
+        let listed = &self.spec.network_interfaces;
+        if hardware.facts.efas > 0 && !listed.is_empty() && listed.iter().all(|one| one.interface_type != "efa-only") {
+            launched.capacity.set(EFA, Quantity::ZERO);
+            launched.allocatable.set(EFA, Quantity::ZERO);
+        }
+        (self.images.is_empty() || image_for(&self.images, &launched).is_some()).then_some(launched)
+    }
+
+    fn suits(&self, hardware: &Hardware) -> bool {
+        let (spec, facts) = (&self.spec, &hardware.facts);
+        let nested = spec.cpu_options.as_ref().and_then(|cpu| cpu.nested_virtualization.as_deref()) == Some("enabled");
+        let needs_nitro = spec.connection_tracking.is_some() || spec.ip_prefix_count.is_some_and(|count| count > 0);
+        let has_card = |card: i32| i64::from(card) < i64::from(hardware.network_cards);
+        let obstacles = [
+            nested && !hardware.nested_virtualization,
+            needs_nitro && facts.hypervisor == "xen",
+            self.ipv6 && !hardware.ipv6,
+            !spec.network_interfaces.iter().all(|interface| has_card(interface.network_card_index)),
+            // AL2023 is built for processors from Graviton2 on.
+            AmiFamily::of(spec) == AmiFamily::Al2023 && facts.type_name().family == "a1",
+        ];
+        !obstacles.contains(&true)
+    }
+
+    fn offerings(&self, hardware: &Hardware) -> Vec<Offering> {
+        let facts = &hardware.facts;
+        let mut offerings = Vec::new();
+        for (capacity_type, sold) in [(CapacityType::OnDemand, facts.on_demand), (CapacityType::Spot, facts.spot)] {
+            let zones = self.zones.iter().filter(|zone| sold && hardware.zones.contains(&zone.name));
+            offerings.extend(zones.filter_map(|zone| {
+                let price = self.price(facts, &zone.name, capacity_type)?;
+                Some(Offering { zone: zone.name.clone(), capacity_type, price })
+            }));
+        }
+        offerings
+    }
+
+    /// Once AWS's prices are known, what has none is not on offer.
+    fn price(&self, facts: &InstanceFacts, zone: &str, capacity_type: CapacityType) -> Option<Price> {
+        match (capacity_type, &self.prices.on_demand, &self.prices.spot) {
+            (CapacityType::OnDemand, Some(prices), _) => prices.get(&facts.name).copied(),
+            (CapacityType::Spot, _, Some(prices)) => prices.get(&facts.name)?.get(zone).copied(),
+            _ => Some(estimated_price(facts, capacity_type)),
+        }
+    }
+}
+
+/// The latest catalog of each class. It stays the same `Arc` until it changes, so that its users can cache by identity.
+#[derive(Default)]
+pub struct Catalogs(Mutex<HashMap<String, (Recipe, Arc<Catalog>)>>);
+
+impl Catalogs {
+    pub fn get(&self, class: &str, recipe: Recipe) -> Arc<Catalog> {
+        let mut catalogs = self.0.lock();
+        let catalog = match catalogs.get(class) {
+            Some((known, catalog)) if *known == recipe => catalog.clone(),
+            held => {
+                let fresh = Arc::new(recipe.catalog());
+                held.map(|(_, catalog)| catalog).filter(|catalog| **catalog == fresh).cloned().unwrap_or(fresh)
+            }
+        };
+        catalogs.insert(class.to_owned(), (recipe, catalog.clone()));
+        catalog
+    }
+
+    pub fn forget(&self, class: &str) {
+        self.0.lock().remove(class);
+    }
+}
+
+pub fn zones_of(subnets: &[SubnetStatus]) -> Vec<Zone> {
+    let zones = subnets.iter().map(|subnet| Zone { name: subnet.zone.clone(), id: subnet.zone_id.clone() });
+    zones.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// What `class` could launch, or without one, what any subnet of the region could. Only reads, and waits for prices.
+pub async fn read_catalog(class: Option<&EC2NodeClass>, shapes: &ShapeSettings) -> Result<Catalog, CloudError> {
+    let clients = Clients::from_environment().await?;
+    let network = Network::new(clients.ec2.clone());
+    let subnets = match class {
+        Some(class) => network.subnets(&class.spec.subnet_selector_terms).boxed().await?,
+        None => network.describe_subnets(Vec::new()).boxed().await?,
+    };
+    if subnets.is_empty() {
+        return Err(failure("DescribeSubnets", "SubnetsNotFound", &format!("no subnet in {} matches", clients.region)));
+    }
+    let types = InstanceTypes::new(clients.ec2.clone());
+    let (types, prices) = tokio::join!(types.get(), prices::read_once(&clients));
+    let recipe = Recipe {
+        region: clients.region.clone(),
+        spec: class.map(|class| class.spec.clone()).unwrap_or_default(),
+        zones: zones_of(&subnets),
+        images: class.and_then(|class| class.status.as_ref()).map(|status| status.amis.clone()).unwrap_or_default(),
+        ipv6: false,
+        settings: *shapes,
+        types: types?,
+        prices,
+    };
+    Ok(recipe.catalog())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::aws::aliases;
+
+    fn recipe(names: &[&str]) -> Recipe {
+        let hardware = names.iter().map(|name| Hardware {
+            facts: InstanceFacts::named(name).clone(),
+            zones: ["a".to_owned(), "elsewhere".to_owned()].into(),
+            network_cards: 1,
+            ipv6: true,
+            nested_virtualization: false,
+        });
+        let images = aliases::variants("al2023@latest", "1.34").into_iter().map(|variant| AmiStatus {
+            id: variant.parameter,
+            requirements: variant.requirements,
+            ..AmiStatus::default()
+        });
+        Recipe {
+            region: "us-east-1".to_owned(),
+            spec: EC2NodeClassSpec::default(),
+            zones: ["a", "b"].map(|name| Zone { name: name.to_owned(), id: None }).into(),
+            images: images.collect(),
+            ipv6: false,
+            settings: ShapeSettings::default(),
+            types: Arc::new(RegionTypes(hardware.collect())),
+            prices: PriceTables::default(),
+        }
+    }
+
+    #[test]
+    fn each_type_gets_its_variant_or_is_left_out() {
+        let mut recipe = recipe(&["c6g.xlarge", "g5.xlarge", "inf2.xlarge", "m5.large"]);
+        let variants = ["arm64/standard", "x86_64/nvidia", "x86_64/neuron", "x86_64/standard"];
+        let catalog = recipe.catalog();
+        assert_eq!(catalog.instance_types.len(), variants.len());
+        for (instance_type, variant) in catalog.instance_types.iter().zip(variants) {
+            assert!(image_for(&recipe.images, instance_type).unwrap().id.contains(variant), "{variant}");
+        }
+        recipe.images.truncate(1);
+        assert_eq!(
+            recipe.catalog().instance_types.iter().map(|left| left.name.as_str()).collect::<Vec<_>>(),
+            ["m5.large"]
+        );
+    }
+
+    #[test]
+    fn an_offering_needs_a_subnet_a_zone_that_has_the_type_and_a_price() {
+        let mut recipe = recipe(&["c6g.xlarge", "m5.large"]);
+        assert!(recipe.catalog().estimated_prices);
+        let price = Price::from_dollars(0.096);
+        let on_demand = Arc::new(HashMap::from([("m5.large".to_owned(), price)]));
+        recipe.prices = PriceTables { on_demand: Some(on_demand), spot: Some(Arc::default()) };
+        let catalog = recipe.catalog();
+        assert_eq!((catalog.estimated_prices, catalog.instance_types.len()), (false, 1));
+        let expected = Offering { zone: "a".to_owned(), capacity_type: CapacityType::OnDemand, price };
+        assert_eq!(catalog.instance_types[0].offerings, [expected]);
+    }
+
+    #[test]
+    fn a_catalog_keeps_its_identity_until_it_changes() {
+        let catalogs = Catalogs::default();
+        let first = catalogs.get("default", recipe(&["m5.large"]));
+        assert!(Arc::ptr_eq(&first, &catalogs.get("default", Recipe { ipv6: true, ..recipe(&["m5.large"]) })));
+        assert!(!Arc::ptr_eq(&first, &catalogs.get("default", recipe(&["g5.xlarge"]))));
+    }
+}
