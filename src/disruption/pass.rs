@@ -1,0 +1,242 @@
+//! One look at every machine: the moves to start now, and those that PodDisruptionBudgets keep from starting.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    Blocker, Move, Options, PodBlock,
+    budgets::Budgets,
+    consolidation::Consolidation,
+    drift,
+    survey::{Candidate, Purpose, Survey, waits_until},
+};
+use crate::model::{
+    DisruptionReason::{self, Drifted, Empty, Underutilized},
+    Leaving, Machine, MachineFacts, Protection, Snapshot, Timestamp,
+};
+
+/// What a pass must leave out because of earlier moves.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// A move that needs room is under way.
+    pub busy: bool,
+    /// The claims whose last move failed. They can still go once they are empty.
+    pub resting_claims: BTreeSet<String>,
+    /// The pools that are not consolidated for now, since a launch undid their last move.
+    pub resting_pools: BTreeSet<String>,
+}
+
+/// A machine that would go but for PodDisruptionBudgets.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub machine: Arc<MachineFacts>,
+    pub reason: DisruptionReason,
+    /// Never empty.
+    pub blocks: Vec<PodBlock>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pass {
+    /// Within the budgets together. At most one of them needs room.
+    pub moves: Vec<Move>,
+    pub held: Vec<Held>,
+    /// How many machines each reason may take, before node budgets, room and prices are looked at.
+    pub eligible: BTreeMap<DisruptionReason, usize>,
+}
+
+pub fn next_moves(snapshot: &Snapshot, options: &Options, nominated: &dyn Fn(&str) -> bool) -> Pass {
+    next_moves_within(snapshot, options, nominated, &Scope::default())
+}
+
+/// Empty machines go first, then drifted ones, and only then are pods moved to save money.
+pub fn next_moves_within(
+    snapshot: &Snapshot,
+    options: &Options,
+    nominated: &dyn Fn(&str) -> bool,
+    scope: &Scope,
+) -> Pass {
+    let survey = Survey::new(snapshot, options, Purpose::Start, nominated);
+    let candidates = survey.candidates();
+    let [mut empty, mut drifted, mut underused] =
+        [Empty, Drifted, Underutilized].map(|reason| permitted(&survey, &candidates, reason));
+    let mut budgets = Budgets::now(snapshot);
+    let mut pass = Pass {
+        moves: Vec::new(),
+        held: held(&survey, &candidates, &budgets),
+        eligible: [(Empty, empty.len()), (Drifted, drifted.len()), (Underutilized, underused.len())].into(),
+    };
+
+    empty.sort_by_key(|candidate| Reverse(candidate.price()));
+    let empty = budgets.take_all(empty, Empty);
+    let mut going: Vec<_> = empty.iter().map(|candidate| candidate.index).collect();
+    drifted.retain(|candidate| !going.contains(&candidate.index));
+    let idle = budgets.take_all(drifted.iter().copied().filter(|candidate| candidate.evictions == 0), Drifted);
+    going.extend(idle.iter().map(|candidate| candidate.index));
+    let removals = [(Empty, empty), (Drifted, idle)].into_iter().filter(|(_, set)| !set.is_empty());
+    pass.moves.extend(removals.map(|(reason, set)| Move::removing(reason, &set)));
+
+    if !scope.busy && !snapshot.machines.iter().any(is_waiting_for_room) {
+        let rests = |candidate: &Candidate<'_>| {
+            candidate.machine.facts.claim.as_ref().is_some_and(|claim| scope.resting_claims.contains(&claim.name))
+        };
+        drifted.retain(|candidate| candidate.evictions > 0 && !rests(candidate));
+        underused.retain(|candidate| !rests(candidate) && !scope.resting_pools.contains(&candidate.pool.name));
+        let replacement = drift::next_batch(&survey, &drifted, budgets.clone(), &going);
+        pass.moves.extend(replacement.or_else(|| Consolidation::new(&survey, &going).best(&underused, &budgets)));
+    }
+    pass
+}
+
+pub(super) fn permitted<'c, 'a>(
+    survey: &Survey<'_>,
+    candidates: &'c [Candidate<'a>],
+    reason: DisruptionReason,
+) -> Vec<&'c Candidate<'a>> {
+    candidates.iter().filter(|candidate| survey.permits(candidate, reason).is_ok()).collect()
+}
+
+fn is_waiting_for_room(machine: &Machine) -> bool {
+    machine.facts.leaving == Some(Leaving::Tainted) && machine.pods.iter().any(|pod| pod.is_reschedulable())
+}
+
+/// A budget is blamed only for a machine that would otherwise go, so that strict budgets on busy nodes raise no alarm.
+fn held(survey: &Survey<'_>, candidates: &[Candidate<'_>], budgets: &Budgets) -> Vec<Held> {
+    let consolidation = Consolidation::new(survey, &[]);
+    let held = candidates.iter().filter_map(|candidate| {
+        let reason = [Drifted, Empty, Underutilized].into_iter().find(|reason| {
+            matches!(survey.permits(candidate, *reason), Err(Blocker::Pod(PodBlock::Budgets(..))))
+                && budgets.is_open(&candidate.pool.name, *reason)
+                && (*reason != Underutilized || consolidation.of(&[candidate]).is_ok())
+        })?;
+        Some(Held { machine: Arc::clone(&candidate.machine.facts), reason, blocks: candidate.pod_blocks.clone() })
+    });
+    held.collect()
+}
+
+/// When a pass could next decide otherwise though nothing changed. Node budgets' schedules are not included.
+pub fn next_timer(snapshot: &Snapshot) -> Option<Timestamp> {
+    let waits = snapshot
+        .machines
+        .iter()
+        .filter_map(|machine| waits_until(&machine.facts, snapshot.pool(machine.facts.pool()?)?, snapshot.now));
+    let pods = snapshot.machines.iter().flat_map(|machine| &machine.pods);
+    let protections = pods.filter_map(|pod| match pod.protection {
+        Protection::For(span) => pod.started?.checked_add(span).ok(),
+        Protection::None | Protection::Always => None,
+    });
+    let outages = snapshot.outages.iter().map(|outage| outage.until);
+    waits.chain(protections).chain(outages).filter(|time| *time > snapshot.now).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        disruption::fixtures::*,
+        model::{ConsolidationPolicy, NotReady},
+    };
+
+    #[test]
+    fn empty_machines_go_together_within_the_budget() {
+        let mut snapshot = cluster(&[("small", 0), ("large", 0), ("medium", 0)]);
+        assert_eq!(summary(&moves(&snapshot)), ["Empty n0 n1 n2 ->"]);
+        set_budget(&mut snapshot, 2);
+        assert_eq!(summary(&moves(&snapshot)), ["Empty n1 n2 ->"]);
+        facts_of(&mut snapshot, 2).leaving = Some(Leaving::Tainted);
+        assert_eq!(summary(&moves(&snapshot)), ["Empty n1 ->"]);
+        facts_of(&mut snapshot, 0).ready = false;
+        assert!(moves(&snapshot).is_empty());
+    }
+
+    #[test]
+    fn safeguards_keep_an_empty_machine() {
+        let edits: [fn(&mut Snapshot); 5] = [
+            |snapshot| facts_of(snapshot, 0).do_not_disrupt = true,
+            |snapshot| facts_of(snapshot, 0).claim = None,
+            |snapshot| pool_of(snapshot).disruption.consolidate_after = None,
+            |snapshot| pool_of(snapshot).not_ready = Some(NotReady::Unsupported("spec.replicas".into())),
+            |snapshot| set_budget(snapshot, 0),
+        ];
+        for (number, edit) in edits.into_iter().enumerate() {
+            let mut snapshot = cluster(&[("small", 0)]);
+            edit(&mut snapshot);
+            assert!(moves(&snapshot).is_empty(), "safeguard {number}");
+        }
+        assert!(next_moves(&cluster(&[("small", 0)]), &Options::default(), &|_| true).moves.is_empty());
+    }
+
+    #[test]
+    fn safeguards_keep_an_underused_machine() {
+        let edits: [fn(&mut Snapshot); 3] = [
+            |snapshot| pod_of(snapshot, 0).protection = Protection::Always,
+            |snapshot| facts_of(snapshot, 0).price = None,
+            |snapshot| pool_of(snapshot).disruption.consolidation = ConsolidationPolicy::WhenEmpty,
+        ];
+        for (number, edit) in edits.into_iter().enumerate() {
+            let mut snapshot = cluster(&[("large", 1)]);
+            edit(&mut snapshot);
+            assert!(moves(&snapshot).is_empty(), "safeguard {number}");
+        }
+    }
+
+    #[test]
+    fn consolidate_after_runs_from_the_last_pod_event() {
+        let mut snapshot = cluster(&[("small", 0)]);
+        pool_of(&mut snapshot).disruption.consolidate_after = Some(Duration::from_secs(60));
+        claim_of(&mut snapshot, 0).last_pod_event = Some(at(NOW - 59));
+        assert!(moves(&snapshot).is_empty());
+        assert_eq!(next_timer(&snapshot), Some(at(NOW + 1)));
+        snapshot.now = at(NOW + 1);
+        assert_eq!(moves(&snapshot).len(), 1);
+    }
+
+    #[test]
+    fn a_move_under_way_holds_up_only_moves_that_need_room() {
+        let mut snapshot = cluster(&[("large", 1), ("large", 1), ("small", 0), ("small", 0)]);
+        facts_of(&mut snapshot, 0).leaving = Some(Leaving::Tainted);
+        claim_of(&mut snapshot, 2).replaces = vec!["c0".into()];
+        assert_eq!(summary(&moves(&snapshot)), ["Empty n3 ->"]);
+    }
+
+    #[test]
+    fn pods_are_not_sent_to_a_machine_that_goes() {
+        let moves = moves(&cluster(&[("large", 1), ("small", 0)]));
+        assert_eq!(summary(&moves), ["Empty n1 ->", "Underutilized n0 -> small"]);
+    }
+
+    #[test]
+    fn the_longest_drifted_machine_is_replaced_first() {
+        let mut snapshot = cluster(&[("small", 2), ("small", 2)]);
+        set_budget(&mut snapshot, 1);
+        claim_of(&mut snapshot, 0).drifted = Some((at(20), String::new()));
+        claim_of(&mut snapshot, 1).drifted = Some((at(10), String::new()));
+        assert_eq!(summary(&moves(&snapshot)), ["Drifted n1 -> small"]);
+    }
+
+    #[test]
+    fn a_pod_budget_is_blamed_only_for_a_machine_that_would_go() {
+        let held = |machine| {
+            let mut snapshot = cluster(&[machine]);
+            snapshot.pod_budgets = vec![Arc::new(pod_budget(0))];
+            let pass = next_moves(&snapshot, &Options::default(), &|_| false);
+            assert!(pass.moves.is_empty());
+            pass.held.len()
+        };
+        assert_eq!((held(("large", 1)), held(("small", 2))), (1, 0));
+    }
+
+    #[test]
+    fn a_termination_grace_period_lets_drift_overlook_protected_pods() {
+        let mut snapshot = cluster(&[("small", 2)]);
+        pod_of(&mut snapshot, 0).protection = Protection::Always;
+        claim_of(&mut snapshot, 0).drifted = Some((at(10), String::new()));
+        assert!(moves(&snapshot).is_empty());
+        claim_of(&mut snapshot, 0).termination_grace = Some(Duration::from_secs(60));
+        assert_eq!(summary(&moves(&snapshot)), ["Drifted n0 -> small"]);
+    }
+}

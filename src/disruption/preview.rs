@@ -1,0 +1,128 @@
+//! The moves that consolidation would make, one after the other, until a cluster settles.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Move, Options,
+    budgets::Budgets,
+    consolidation::{Consolidation, most_wasteful_first},
+    pass::permitted,
+    standing::awaited_machines,
+    survey::{Purpose, Survey},
+};
+use crate::{
+    model::{
+        DisruptionReason::{Empty, Underutilized},
+        Snapshot, Timestamp,
+    },
+    scheduling::{self, Plan},
+    units::window::Window,
+};
+
+/// In simulated pods. A very large cluster is left with moves to make.
+const MOST_WORK: usize = 600_000;
+/// Reading this many pods of a snapshot takes about as long as simulating one.
+const PODS_READ_PER_SIMULATED: usize = 8;
+/// The other machines are looked at only when these have nothing to give.
+const SHORTLIST: usize = 100;
+
+/// Nothing is waited for, but no move is larger than the budgets that always apply allow.
+pub fn preview(snapshot: &Snapshot, options: &Options) -> Vec<Move> {
+    let mut moves = Vec::new();
+    if !snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
+        return moves;
+    }
+    let awaited = awaited_machines(snapshot);
+    let nominated = |name: &str| awaited.contains(name);
+    let pods: usize = snapshot.machines.iter().map(|machine| machine.pods.len()).sum();
+    let mut cluster = without_passing_budgets(snapshot);
+    let (mut work, mut launched) = (0, 0);
+    while work < MOST_WORK {
+        let (next, simulated) = {
+            let survey = Survey::new(&cluster, options, Purpose::Preview, &nominated);
+            (next_move(&survey), survey.simulated_pods())
+        };
+        let Some(mut next) = next else { break };
+        work += simulated + cluster.machines.len() + pods / PODS_READ_PER_SIMULATED;
+        for node in &mut next.replacements {
+            launched += 1;
+            node.name = format!("{}-new-{launched}", node.pool);
+        }
+        cluster = after(&cluster, std::slice::from_ref(&next));
+        moves.push(next);
+    }
+    moves
+}
+
+/// The cluster once the moves of one pass over it are done, with every pod where it was planned.
+pub fn after(snapshot: &Snapshot, moves: &[Move]) -> Snapshot {
+    let plan = Plan {
+        nodes: moves.iter().flat_map(|done| done.replacements.clone()).collect(),
+        existing: moves.iter().flat_map(|done| done.placements.clone()).collect(),
+        ..Plan::default()
+    };
+    let mut cluster = scheduling::apply(snapshot, &plan);
+    cluster.machines.retain(|machine| !moves.iter().any(|done| done.removes(&machine.facts.name)));
+    cluster
+}
+
+fn next_move(survey: &Survey<'_>) -> Option<Move> {
+    let candidates = survey.candidates();
+    let budgets = Budgets::excusing(survey.snapshot, |_| true);
+    let mut empty = permitted(survey, &candidates, Empty);
+    empty.retain(|candidate| budgets.is_open(&candidate.pool.name, Empty));
+    if !empty.is_empty() {
+        return Some(Move::removing(Empty, &empty));
+    }
+    let consolidation = Consolidation::new(survey, &[]);
+    let ranked = most_wasteful_first(&permitted(survey, &candidates, Underutilized));
+    ranked.chunks(SHORTLIST).find_map(|shortlist| consolidation.best(shortlist, &budgets))
+}
+
+fn without_passing_budgets(snapshot: &Snapshot) -> Snapshot {
+    let mut cluster = snapshot.clone();
+    for pool in &mut cluster.pools {
+        let budgets = &mut Arc::make_mut(pool).disruption.budgets;
+        budgets.retain(|budget| budget.window.as_ref().is_none_or(|window| never_closes(window, snapshot.now)));
+    }
+    cluster
+}
+
+/// As far as a look at every 59th minute of a week can tell.
+fn never_closes(window: &Window, now: Timestamp) -> bool {
+    (0..7 * 24 * 60_u64)
+        .step_by(59)
+        .all(|minute| now.checked_add(Duration::from_secs(minute * 60)).is_ok_and(|time| window.is_active(time)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{disruption::fixtures::*, units::Price};
+
+    #[test]
+    fn one_node_at_a_time_still_settles_near_the_best_price() {
+        let mut snapshot = cluster(&[("large", 5), ("large", 3), ("medium", 2), ("medium", 0), ("small", 2)]);
+        set_budget(&mut snapshot, 1);
+        let moves = preview(&snapshot, &Options::default());
+        assert!(moves.iter().all(|step| step.machines.len() == 1));
+        let before: Price = snapshot.machines.iter().filter_map(|machine| machine.facts.price).sum();
+        let settled = before - moves.iter().map(|step| step.saving).sum::<Price>();
+        // Three medium machines would hold the twelve pods.
+        assert!(settled.dollars() <= 0.6 * 1.1, "{settled:?} after {:?}", summary(&moves));
+    }
+
+    #[test]
+    fn waits_and_claims_do_not_matter_but_never_and_a_zero_budget_do() {
+        let mut snapshot = cluster(&[("small", 0), ("small", 0)]);
+        pool_of(&mut snapshot).disruption.consolidate_after = Some(Duration::from_secs(1 << 20));
+        facts_of(&mut snapshot, 0).claim = None;
+        assert_eq!(summary(&preview(&snapshot, &Options::default())), ["Empty n0 n1 ->"]);
+
+        let mut frozen = snapshot.clone();
+        set_budget(&mut frozen, 0);
+        assert!(preview(&frozen, &Options::default()).is_empty());
+        pool_of(&mut snapshot).disruption.consolidate_after = None;
+        assert!(preview(&snapshot, &Options::default()).is_empty());
+    }
+}
