@@ -1,0 +1,198 @@
+//! Why a node stays, why it goes, and what holds up its drain.
+
+use super::{not_ready_message, text};
+use crate::{
+    disruption::{Blocker, BudgetUse, Drift, DriftKind, Move, PodBlock, Standing},
+    model::{Cause, DisruptionReason, PodBudget, Protection, Removal, keys},
+    units::Price,
+};
+
+const LONGEST_VALUE: usize = 80;
+
+/// The state that `headroom why` reports for a node.
+pub fn standing_name(standing: &Standing) -> &'static str {
+    match standing {
+        Standing::Stays { .. } => "stays",
+        Standing::Due(_) => "due",
+        Standing::Moving => "moving",
+        Standing::Draining { .. } => "draining",
+    }
+}
+
+pub fn standing_message(standing: &Standing) -> String {
+    match standing {
+        Standing::Stays { blocker, drift: None } => blocker_message(blocker),
+        Standing::Stays { blocker, drift: Some(drift) } => {
+            format!("it has drifted ({}), but {}", text::printable(drift), blocker_message(blocker))
+        }
+        Standing::Due(step) => format!("it can go now, as {}: {}", reason_name(step.reason), move_message(step)),
+        Standing::Moving => "it is tainted for a move; its pods stay until their new nodes are ready".to_owned(),
+        Standing::Draining { removal, pods, block } => {
+            let progress = match (pods, block) {
+                (0, _) => "it is drained, and waits for its volumes to detach or its instance to end".to_owned(),
+                (_, None) => format!("{} still to leave", text::count(*pods, "pod")),
+                (_, Some(block)) => format!("its drain is blocked: {}", pod_block_message(block)),
+            };
+            format!("{}; {progress}", removal_message(removal))
+        }
+    }
+}
+
+/// `drifted: spec.role changed from a to b`.
+pub fn removal_message(removal: &Removal) -> String {
+    let cause = match removal.cause {
+        Cause::DeletedExternally => "deleted by someone else".to_owned(),
+        cause => cause.as_str().replace('_', " "),
+    };
+    if removal.detail.is_empty() { cause } else { format!("{cause}: {}", text::printable(&removal.detail)) }
+}
+
+/// `replace n1 and n2 with m5.large (spot), evicting 4 pods; saves $0.096/h, $70 a month`.
+pub fn move_message(step: &Move) -> String {
+    let going = text::list(step.machines.iter().map(|machine| text::printable(&machine.name)), "and");
+    let coming = step.replacements.iter();
+    let coming = coming.map(|node| format!("{} ({})", node.instance_type.name, node.capacity_type.as_str()));
+    let mut message = if step.replacements.is_empty() {
+        format!("remove {going}")
+    } else {
+        format!("replace {going} with {}", text::list(coming, "and"))
+    };
+    if step.evictions > 0 {
+        message += &format!(", evicting {}", text::count(step.evictions, "pod"));
+    }
+    if step.saving > Price::ZERO {
+        message += &format!("; saves {}", text::cost(step.saving));
+    } else if step.saving < Price::ZERO {
+        message += &format!("; adds {}", text::cost(Price::ZERO - step.saving));
+    }
+    message
+}
+
+pub fn blocker_message(blocker: &Blocker) -> String {
+    let message = match blocker {
+        Blocker::Unmanaged => "no nodepool manages it".to_owned(),
+        Blocker::NoClaim => "it has no NodeClaim".to_owned(),
+        Blocker::PoolMissing(pool) => format!("its nodepool {pool} does not exist"),
+        Blocker::PoolNotReady(pool, cause) => format!("its nodepool {pool} is not ready: {}", not_ready_message(cause)),
+        Blocker::Starting => "it is still starting".to_owned(),
+        Blocker::Leaving => "it is already on its way out".to_owned(),
+        Blocker::Nominated => "pending pods are expected on it".to_owned(),
+        Blocker::Replacing(node) => format!("it was launched for the pods of {node}, which are still to come"),
+        Blocker::NodeProtected => format!("the node has the {} annotation", keys::DO_NOT_DISRUPT),
+        Blocker::Pod(block) => pod_block_message(block),
+        Blocker::Never => "its nodepool's consolidateAfter is Never".to_owned(),
+        Blocker::Waiting(until) => format!("its pods changed lately, and consolidateAfter runs until {until:.0}"),
+        Blocker::NotEmpty => "it runs pods, and only empty nodes may go".to_owned(),
+        Blocker::Empty => "it has become empty".to_owned(),
+        Blocker::NotDrifted => "it is not drifted".to_owned(),
+        Blocker::Unpriced => "no price is known for its instance type".to_owned(),
+        Blocker::NodeBudget(budget) => node_budget_message(budget),
+        Blocker::NoRoom => "not all of its pods would fit elsewhere, on existing nodes or new ones".to_owned(),
+        Blocker::NoSaving(floor) => format!("no other place for its pods saves more than {}", text::hourly(*floor)),
+        Blocker::SpotToSpotOff => {
+            "a cheaper spot node would do, but the SpotToSpotConsolidation feature gate is off".to_owned()
+        }
+        Blocker::TooFewTypes => "too few instance types are cheaper, for spot or for minValues".to_owned(),
+        Blocker::ReplacementFailed(claim) => format!("its replacement {claim} did not start"),
+        Blocker::ReplacementsTooDear { price, ceiling } => {
+            let (price, ceiling) = (text::hourly(*price), text::hourly(*ceiling));
+            format!("its replacements cost {price} as launched, and had to cost less than {ceiling}")
+        }
+    };
+    text::printable(&message).into_owned()
+}
+
+fn node_budget_message(BudgetUse { pool, reason, size, used }: &BudgetUse) -> String {
+    let reason = reason_name(*reason);
+    if *size == 0 {
+        return format!("the disruption budget of nodepool {pool} lets no {reason} node go now");
+    }
+    format!(
+        "the disruption budget of nodepool {pool} for {reason} nodes is used up ({used} of {size} leaving or not ready)"
+    )
+}
+
+fn reason_name(reason: DisruptionReason) -> &'static str {
+    Cause::from(reason).as_str()
+}
+
+/// Names the pod, and the annotation or the budgets that hold it.
+pub fn pod_block_message(block: &PodBlock) -> String {
+    let name = |budget: &PodBudget| format!("{}/{}", budget.namespace, budget.name);
+    match block {
+        PodBlock::Protected(pod) => match pod.protection {
+            Protection::For(span) => {
+                format!("pod {pod} has {} for {} from its start", keys::DO_NOT_DISRUPT, text::span(span))
+            }
+            Protection::Always | Protection::None => format!("pod {pod} has the {} annotation", keys::DO_NOT_DISRUPT),
+        },
+        PodBlock::Budgets(pod, budgets) => match budgets.as_slice() {
+            [] => format!("a PodDisruptionBudget refuses the eviction of pod {pod}"),
+            [only] if only.never_allows => {
+                format!("PodDisruptionBudget {} never allows pod {pod} to be evicted", name(only))
+            }
+            [only] => format!("PodDisruptionBudget {} does not allow pod {pod} to be evicted now", name(only)),
+            several => {
+                let names = text::list(several.iter().map(|budget| name(budget)), "and");
+                format!("pod {pod} is under PodDisruptionBudgets {names}, and a pod under several cannot be evicted")
+            }
+        },
+    }
+}
+
+pub fn volumes_message(volumes: &[String]) -> String {
+    format!("{} still attached: {}", text::count(volumes.len(), "volume"), text::list(volumes, "and"))
+}
+
+/// The message of the `Drifted` condition.
+pub fn drift_message(Drift { kind, field, old, new }: &Drift) -> String {
+    let shown = |value: &Option<String>| value.as_deref().map_or("unset".to_owned(), |v| text::clip(v, LONGEST_VALUE));
+    let field = text::printable(field);
+    let owner = if *kind == DriftKind::Pool { "nodepool" } else { "node class" };
+    match kind {
+        DriftKind::Pool | DriftKind::Class if old.is_none() && new.is_none() => {
+            format!("the {owner}'s {field} changed")
+        }
+        DriftKind::Pool | DriftKind::Class => {
+            format!("the {owner}'s {field} changed from {} to {}", shown(old), shown(new))
+        }
+        DriftKind::Requirements => format!("its {field} is {}, but the nodepool requires {}", shown(old), shown(new)),
+        DriftKind::Image | DriftKind::SecurityGroups | DriftKind::Subnet => {
+            format!("it has {field} {}, but the node class now selects {}", shown(old), shown(new))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Pod, PodShape, Selector};
+
+    #[test]
+    fn a_blocked_drain_names_its_cause_the_pod_and_the_budget() {
+        let shape = Arc::new(PodShape { namespace: "shop".into(), ..PodShape::default() });
+        let pod = Arc::new(Pod { name: "db-0".into(), shape, ..Pod::default() });
+        let budget = Arc::new(PodBudget {
+            namespace: "shop".into(),
+            name: "db".into(),
+            selector: Selector::default(),
+            disruptions_allowed: 0,
+            never_allows: true,
+            always_evicts_unready: false,
+        });
+        let removal = Removal { cause: Cause::DeletedExternally, detail: String::new() };
+        let standing = Standing::Draining { removal, pods: 1, block: Some(PodBlock::Budgets(pod, vec![budget])) };
+        assert_eq!(
+            standing_message(&standing),
+            "deleted by someone else; its drain is blocked: PodDisruptionBudget shop/db never allows pod shop/db-0 to be evicted"
+        );
+    }
+
+    #[test]
+    fn drift_gives_the_field_with_its_old_and_new_value() {
+        let drift = Drift { kind: DriftKind::Class, field: "role".into(), old: None, new: Some("a\nb".into()) };
+        assert_eq!(drift_message(&drift), "the node class's role changed from unset to a b");
+    }
+}
