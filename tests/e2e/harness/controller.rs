@@ -12,8 +12,8 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Cluster, Metrics, PATIENCE, Process, documents, eventually, eventually_some, http_get, rbac::user_name, repository,
-    run, text,
+    Cluster, Metrics, PATIENCE, Process, documents, eventually, eventually_eq, eventually_some, http_get,
+    rbac::user_name, repository, run, text,
 };
 
 const NAMESPACE: &str = "kube-system";
@@ -154,6 +154,11 @@ impl Controller {
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         self.metrics().sum(name, labels)
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, name: &str, labels: &[(&str, &str)], value: f64) {
+        eventually_eq(&format!("{name} {labels:?}"), PATIENCE, Some(value), || self.metric(name, labels));
     }
 
     /// Sends SIGTERM and waits.

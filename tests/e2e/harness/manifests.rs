@@ -51,6 +51,19 @@ pub fn pool(name: &str, spec: &str) -> Value {
     json!({ "apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": { "name": name }, "spec": merged(defaults, spec) })
 }
 
+/// A `pool` of `m.medium` alone, so that each pod of 3 CPUs takes a node of 4.
+pub fn medium_pool(name: &str, spec: &str) -> Value {
+    let mut pool = pool(name, spec);
+    let medium = json!({ "key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["m.medium"] });
+    pool["spec"]["template"]["spec"]["requirements"].as_array_mut().unwrap().push(medium);
+    pool
+}
+
+pub fn capacity_limit(name: &str, spec: &str) -> Value {
+    let spec = merged(json!({}), spec);
+    json!({ "apiVersion": "headroom.sh/v1alpha1", "kind": "CapacityLimit", "metadata": { "name": name }, "spec": spec })
+}
+
 fn pod_spec(cpu: &str, spec: &str) -> Value {
     let container = json!({ "name": "main", "image": "pause", "resources": { "requests": { "cpu": cpu } } });
     merged(json!({ "containers": [container] }), spec)

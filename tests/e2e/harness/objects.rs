@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, client::Refusal, documents};
+use super::{Cluster, PATIENCE, client::Refusal, documents, eventually_eq};
 
 const CLUSTER_SCOPED: &str = "CSINode CapacityLimit ClusterRole ClusterRoleBinding CustomResourceDefinition \
     EC2NodeClass Namespace Node NodeClaim NodePool PersistentVolume PriorityClass StorageClass VolumeAttachment";
@@ -157,5 +157,28 @@ impl Cluster {
         events.retain(|event| event["involvedObject"]["kind"] == kind && event["involvedObject"]["name"] == name);
         events.retain(|event| event["reportingComponent"] != "default-scheduler");
         events
+    }
+
+    /// Whether an event about the object has a message that contains this.
+    #[track_caller]
+    pub fn has_event(&self, kind: &str, name: &str, message: &str) -> bool {
+        self.events(kind, name).iter().any(|event| text(&event["message"]).contains(message))
+    }
+
+    /// Waits until the object's `LimitsExceeded` has this status and reason, and returns its message.
+    #[track_caller]
+    pub fn await_limits(&self, kind: &str, name: &str, status: &str, reason: &str) -> String {
+        let mut message = String::new();
+        eventually_eq(&format!("LimitsExceeded of {name}"), PATIENCE, format!("{status} {reason}"), || {
+            let exceeded = condition(&self.get(kind, name), "LimitsExceeded");
+            message = text(&exceeded["message"]).to_owned();
+            format!("{} {}", text(&exceeded["status"]), text(&exceeded["reason"]))
+        });
+        message
+    }
+
+    #[track_caller]
+    pub fn await_running(&self, labels: &str, pods: usize) {
+        eventually_eq(&format!("running pods with {labels}"), PATIENCE, pods, || self.running(labels));
     }
 }
