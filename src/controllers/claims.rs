@@ -85,8 +85,7 @@ impl<'a> Assumed<'a> {
         let (cx, node, name, (controller, reason)) = (self.cx, self.node, self.name(), self.origin);
         let object = json!(self.claim);
         if let Err(error) = cx.cluster.create(Kind::NodeClaim, &object).await {
-            // Asking again would meet the same refusal, and the pods should be told of it.
-            if matches!(error.code(), Some(400 | 403 | 422)) {
+            if is_refusal(&error) {
                 let (code, detail) = ("NodeClaimRefused".to_owned(), error.to_string());
                 let refusal = Refusal { kind: OutageKind::LaunchFailed, scope: OutageScope::default(), code, detail };
                 cx.outages.record(cx, &node.pool, &[refusal]);
@@ -117,6 +116,11 @@ impl Drop for Assumed<'_> {
     fn drop(&mut self) {
         self.cx.creating.lock().remove(&self.name());
     }
+}
+
+/// Whether the same claim would be refused again, as by an admission policy. Its pods are then told so.
+pub fn is_refusal(error: &ApiError) -> bool {
+    matches!(error.code(), Some(400 | 403 | 422))
 }
 
 /// Stops counting the claims that were assumed, in this term or an earlier one, and never came. It needs a fresh view.

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{Context, Error};
 use crate::{
-    cluster,
+    cluster::{self, ApiError},
     state::Store,
     telemetry::{Phase, Repeats},
 };
@@ -82,8 +82,12 @@ where
     }
 }
 
+/// What this error has in common with those that other objects meet for the same reason.
+pub(super) fn cause_of(error: &ApiError) -> String {
+    error.code().map_or_else(|| "NoAnswer".to_owned(), |code| format!("HTTP{code}"))
+}
+
 struct Failure {
-    /// What the failures of many objects have in common.
     cause: String,
     error: String,
 }
@@ -91,7 +95,7 @@ struct Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let cause = match &error {
-            Error::Api(error) => error.code().map_or_else(|| "NoAnswer".to_owned(), |code| format!("HTTP{code}")),
+            Error::Api(error) => cause_of(error),
             Error::Cloud(error) => error.code.clone(),
         };
         Self { cause, error: error.to_string() }
