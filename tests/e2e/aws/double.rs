@@ -1,0 +1,108 @@
+//! A running double, and its control API.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Child, Stdio},
+};
+
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, PATIENCE, http_get, repository, text, tool};
+
+/// The name of the EKS cluster and of its queue.
+pub const CLUSTER: &str = "test";
+
+/// When it is dropped it is killed, and the test fails if a call broke the IAM policy or a node could not join.
+pub struct Double {
+    child: Child,
+    endpoint: String,
+}
+
+impl Double {
+    pub fn start(cluster: &Cluster, seed: u64) -> Self {
+        let mut command = tool("moto-python");
+        command.arg(repository("tests/aws_double/main.py")).args(["--cluster", CLUSTER, "--seed", &seed.to_string()]);
+        command.arg("--kubeconfig").arg(cluster.path("kubeconfig"));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("the double starts");
+        let output = child.stdout.take().unwrap();
+        let mut double = Self { child, endpoint: String::new() };
+        let mut line = String::new();
+        BufReader::new(output).read_line(&mut line).unwrap();
+        let greeting: Value = serde_json::from_str(&line).expect("the double prints its endpoint");
+        double.endpoint = text(&greeting["endpoint"]).to_owned();
+        double
+    }
+
+    /// What keeps an SDK in an otherwise empty environment from talking to anything else.
+    pub fn environment(&self) -> [(&'static str, &str); 5] {
+        [
+            ("AWS_ENDPOINT_URL", self.endpoint.as_str()),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", "test"),
+            ("AWS_SECRET_ACCESS_KEY", "test"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]
+    }
+
+    #[track_caller]
+    pub fn post(&self, route: &str, body: Value) -> Value {
+        let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE));
+        let request = config.build().new_agent().post(format!("{}/_double/{route}", self.endpoint));
+        let mut reply = request.send(body.to_string()).expect("the double accepts the request");
+        serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap()
+    }
+
+    /// Replaces the settings that are named.
+    #[track_caller]
+    pub fn faults(&self, settings: Value) {
+        self.post("faults", settings);
+    }
+
+    pub fn enqueue(&self, body: Value) {
+        self.post("message", json!({ "body": body }));
+    }
+
+    pub fn state(&self) -> Value {
+        let (_, body) = http_get(&format!("{}/_double/state", self.endpoint)).expect("the double answers");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    /// One of the lists in the state.
+    pub fn list(&self, key: &str) -> Vec<Value> {
+        serde_json::from_value(self.state()[key].take()).unwrap()
+    }
+
+    /// Every instance ever launched, in order.
+    pub fn instances(&self) -> Vec<Value> {
+        self.list("instances")
+    }
+
+    /// The instance as it is now.
+    pub fn latest(&self, instance: &Value) -> Value {
+        self.instances().into_iter().find(|known| known["id"] == instance["id"]).unwrap()
+    }
+
+    pub fn runs(&self, instance: &Value) -> bool {
+        self.latest(instance)["state"] == "running"
+    }
+
+    pub fn calls(&self, action: &str) -> u64 {
+        self.state()["calls"][action].as_u64().unwrap_or(0)
+    }
+}
+
+impl Drop for Double {
+    fn drop(&mut self) {
+        let page = http_get(&format!("{}/_double/state", self.endpoint));
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let state: Value = page.and_then(|(_, body)| serde_json::from_str(&body).ok()).unwrap_or_default();
+        for complaints in ["policyViolations", "kubeletErrors", "internalErrors"] {
+            if std::thread::panicking() {
+                eprintln!("the double's {complaints}: {}", state[complaints]);
+            } else {
+                assert_eq!(state[complaints], json!([]), "the double's {complaints}");
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Instances that lose their claim, claims that lose their instance, and notices that one is about to.
+
+use serde_json::{Value, json};
+
+use super::{
+    double::CLUSTER,
+    site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, pool},
+};
+use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, text};
+
+const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
+
+#[test]
+fn garbage_and_interruptions_remove_only_what_is_ours_and_lost() {
+    let site = Site::start();
+    let controller =
+        site.controller(&[("GC_INTERVAL", "1s"), ("CLOUD_VISIBILITY_WINDOW", "3s"), ("INTERRUPTION_QUEUE", CLUSTER)]);
+    site.cluster.apply_all([
+        class("default", json!({})),
+        pool("main", &SMALL_TYPES, &["spot"], ""),
+        // A dead instance has no kubelet to finish a graceful deletion.
+        deployment("web", 2, MOST_OF_A_NODE, "terminationGracePeriodSeconds: 0"),
+    ]);
+    site.await_running("web", 2);
+
+    let mut auto_mode = tags_of(CLUSTER);
+    auto_mode.as_object_mut().unwrap().remove("karpenter.k8s.aws/ec2nodeclass");
+    let strangers = [tags_of("other"), auto_mode, json!({})].map(|tags| launch_old(&site, tags));
+
+    garbage_is_collected_once_listings_succeed(&site);
+    idle_notices_change_nothing(&site, &controller, &strangers[0]);
+    a_spot_warning_replaces_its_node_once(&site);
+    for stranger in &strangers {
+        assert!(site.aws.runs(stranger), "the instance with the tags {} was terminated", stranger["tags"]);
+    }
+}
+
+fn tags_of(cluster: &str) -> Value {
+    json!({
+        (format!("kubernetes.io/cluster/{cluster}")): "owned", "eks:eks-cluster-name": cluster, (POOL_LABEL): "main",
+        "karpenter.k8s.aws/ec2nodeclass": "default", "karpenter.sh/nodeclaim": "main-gone",
+    })
+}
+
+fn launch_old(site: &Site, tags: Value) -> Value {
+    site.aws.post("launch", json!({ "tags": tags, "ageSeconds": 3600 }))
+}
+
+/// The claims that are not being deleted.
+fn staying_claims(site: &Site) -> Vec<Value> {
+    let claims = site.cluster.list("NodeClaim");
+    let staying = claims.iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
+    staying.map(|claim| claim["metadata"]["name"].clone()).collect()
+}
+
+#[track_caller]
+fn await_replacement(site: &Site, instance: &Value) {
+    eventually("the claim and its node have gone", PATIENCE, || {
+        site.cluster.get("NodeClaim", claim_name(instance)).is_null()
+            && site.cluster.get("Node", text(&instance["nodeName"])).is_null()
+    });
+    site.await_running("web", 2);
+}
+
+fn garbage_is_collected_once_listings_succeed(site: &Site) {
+    let (claims, instances) = (staying_claims(site), site.aws.instances());
+    let (dead, healthy) = (&instances[0], &instances[1]);
+    site.aws.faults(json!({ "errors": [{ "action": "DescribeInstances", "code": "UnauthorizedOperation" }] }));
+    let orphan = launch_old(site, tags_of(CLUSTER));
+    site.aws.post("terminate", json!({ "id": dead["id"] }));
+    // As the controller manager would, after most of a minute.
+    let silent = json!({ "conditions": [{ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown" }] });
+    site.cluster.patch_status("Node", text(&dead["nodeName"]), silent);
+
+    let listings = site.aws.calls("DescribeInstances");
+    eventually("listings have failed for longer than the visibility window", PATIENCE, || {
+        site.aws.calls("DescribeInstances") > listings + 5
+    });
+    assert!(site.aws.runs(&orphan));
+    assert_eq!(staying_claims(site), claims);
+
+    // Tiny pages, so that whoever reads only the first takes a healthy instance for lost.
+    site.aws.faults(json!({ "errors": [], "pageSize": 1, "emptyFirstPage": true }));
+    eventually("the orphan is terminated", PATIENCE, || !site.aws.runs(&orphan));
+    await_replacement(site, dead);
+    site.aws.faults(json!({ "pageSize": 20, "emptyFirstPage": false }));
+    assert!(site.aws.runs(healthy));
+    assert_eq!(site.aws.instances().len(), instances.len() + 2, "the orphan and one replacement");
+}
+
+fn notice(kind: &str, instance: &Value) -> Value {
+    json!({ "version": "0", "source": "aws.ec2", "detail-type": kind, "detail": { "instance-id": instance["id"] } })
+}
+
+#[track_caller]
+fn deliver(site: &Site, messages: impl IntoIterator<Item = Value>) {
+    for message in messages {
+        site.aws.enqueue(message);
+    }
+    eventually("every message is acknowledged", PATIENCE, || site.aws.state()["queuedMessages"] == 0);
+}
+
+fn idle_notices_change_nothing(site: &Site, controller: &Controller, stranger: &Value) {
+    let (claims, ours) = (staying_claims(site), site.host_of("web"));
+    let malformed = [json!("{"), json!("[]"), notice(SPOT_WARNING, &json!({ "id": 7 }))];
+    let harmless = [notice(SPOT_WARNING, stranger), notice("EC2 Instance Rebalance Recommendation", &ours)];
+    deliver(site, malformed.into_iter().chain(harmless));
+    assert_eq!(staying_claims(site), claims);
+    eventually_eq("acknowledged messages", PATIENCE, Some(5.0), || {
+        controller.metric("karpenter_interruption_deleted_messages_total", &[])
+    });
+}
+
+fn a_spot_warning_replaces_its_node_once(site: &Site) {
+    let (doomed, before) = (site.host_of("web"), site.aws.instances().len());
+    let warning = notice(SPOT_WARNING, &doomed);
+    deliver(site, [warning.clone(), warning.clone()]);
+    await_replacement(site, &doomed);
+    assert!(!site.aws.runs(&doomed));
+    eventually("an event gives the cause", PATIENCE, || {
+        site.cluster.events("NodeClaim", claim_name(&doomed)).iter().any(|event| event["reason"] == "SpotInterrupted")
+    });
+
+    let claims = staying_claims(site);
+    deliver(site, [warning]);
+    assert_eq!(staying_claims(site), claims);
+    let instances = site.aws.instances();
+    let [replacement] = &instances[before..] else { panic!("{} replacements", instances.len() - before) };
+    let offering = |instance: &Value| json!([instance["instanceType"], instance["zone"]]);
+    assert_ne!(offering(replacement), offering(&doomed), "the reclaimed offering is avoided");
+}

@@ -1,0 +1,11 @@
+//! The real AWS SDK against the double in `tests/aws_double`, whose instances join the control plane.
+
+mod classes;
+mod contract;
+mod disruption;
+mod double;
+mod faults;
+mod losses;
+mod main_job;
+mod refusals;
+mod site;

@@ -1,0 +1,119 @@
+//! A control plane with an AWS account, and manifests that suit the account.
+
+use serde_json::{Value, json};
+
+use super::double::Double;
+use crate::harness::{self, Cluster, Controller, PATIENCE, condition, eventually, eventually_eq, merged, run};
+
+pub const POOL_LABEL: &str = "karpenter.sh/nodepool";
+/// Types with 2 vCPUs, each of which holds one pod that asks for `MOST_OF_A_NODE`.
+pub const SMALL_TYPES: [&str; 3] = ["c5.large", "m5.large", "r5.large"];
+pub const MOST_OF_A_NODE: &str = "1500m";
+
+pub struct Site {
+    /// First, so that its kubelets stop before the API server does.
+    pub aws: Double,
+    pub cluster: Cluster,
+}
+
+impl Site {
+    pub fn start() -> Self {
+        Self::seeded(0)
+    }
+
+    pub fn seeded(seed: u64) -> Self {
+        let cluster = Cluster::start();
+        Self { aws: Double::start(&cluster, seed), cluster }
+    }
+
+    /// It holds no lease, so a successor need not wait for one.
+    pub fn controller(&self, settings: &[(&str, &str)]) -> Controller {
+        let usual =
+            [("CLOUD", "aws"), ("CATALOG", ""), ("DISABLE_LEADER_ELECTION", "true"), ("AMI_REFRESH_INTERVAL", "2s")];
+        let mut launch = self.cluster.controller();
+        for (name, value) in usual.iter().chain(&self.aws.environment()).chain(settings) {
+            launch = launch.env(name, *value);
+        }
+        launch.start()
+    }
+
+    /// The JSON that a command prints.
+    #[track_caller]
+    pub fn ask(&self, arguments: &[&str]) -> Value {
+        let mut command = self.cluster.headroom(&self.cluster.path("kubeconfig"));
+        serde_json::from_str(&run(command.envs(self.aws.environment()).args(arguments).args(["-o", "json"]))).unwrap()
+    }
+
+    /// Waits until so many pods of `app` run, and no claim is starting or going.
+    #[track_caller]
+    pub fn await_running(&self, app: &str, count: usize) {
+        eventually_eq(&format!("running pods of {app}"), PATIENCE, count, || {
+            self.cluster.running(&format!("app={app}"))
+        });
+        eventually("every claim is initialised", PATIENCE, || {
+            self.cluster.list("NodeClaim").iter().all(|claim| {
+                condition(claim, "Initialized")["status"] == "True" && claim["metadata"]["deletionTimestamp"].is_null()
+            })
+        });
+    }
+
+    /// The instance on which the first pod of `app` runs.
+    #[track_caller]
+    pub fn host_of(&self, app: &str) -> Value {
+        let pods = self.cluster.select("Pod", &format!("app={app}"));
+        let node = pods[0]["spec"]["nodeName"].as_str().expect("the pod is bound");
+        self.aws
+            .instances()
+            .into_iter()
+            .rfind(|instance| instance["nodeName"] == node)
+            .expect("its node is an instance")
+    }
+
+    /// Deletes every claim, and waits until they and their nodes have gone.
+    #[track_caller]
+    pub fn delete_claims(&self) {
+        for claim in self.cluster.names("NodeClaim") {
+            self.cluster.delete("NodeClaim", &claim);
+        }
+        eventually_eq("claims and nodes left", PATIENCE, (0, 0), || {
+            (self.cluster.list("NodeClaim").len(), self.cluster.list("Node").len())
+        });
+    }
+}
+
+pub fn claim_name(instance: &Value) -> &str {
+    harness::text(&instance["tags"]["karpenter.sh/nodeclaim"])
+}
+
+/// An AL2023 class with the node role. `spec` is laid over its spec, and may name a profile in place of the role.
+pub fn class(name: &str, spec: Value) -> Value {
+    let mut class = merged(harness::class(name), &json!({ "spec": spec }).to_string());
+    let spec = class["spec"].as_object_mut().unwrap();
+    if spec.contains_key("instanceProfile") {
+        spec.remove("role");
+    } else {
+        spec.insert("role".to_owned(), json!("node-role"));
+    }
+    class
+}
+
+/// A pool of these offerings. `spec` is YAML to lay over its spec.
+pub fn pool(name: &str, types: &[&str], capacity_types: &[&str], spec: &str) -> Value {
+    let mut pool = harness::pool(name, spec);
+    pool["spec"]["template"]["spec"]["requirements"] = json!([
+        { "key": "node.kubernetes.io/instance-type", "operator": "In", "values": types },
+        { "key": "karpenter.sh/capacity-type", "operator": "In", "values": capacity_types },
+    ]);
+    pool
+}
+
+/// A pod that only the pool of the same name can run.
+pub fn pod_for_pool(name: &str) -> Value {
+    harness::pod(name, "1", &json!({ "nodeSelector": { (POOL_LABEL): name } }).to_string())
+}
+
+/// What the controller takes an on-demand m5.large to cost. The account asks $0.096.
+pub fn m5_large_price(controller: &Controller) -> Option<f64> {
+    let offering = [("instance_type", "m5.large"), ("capacity_type", "on-demand"), ("zone", "us-east-1a")];
+    controller.metric("karpenter_cloudprovider_instance_type_offering_price_estimate", &offering)
+}
