@@ -122,7 +122,7 @@ mod tests {
     fn a_batch_closes_when_pods_stop_coming_or_at_its_longest() {
         let start = Instant::now();
         let mut schedule = settled(start, Duration::ZERO);
-        for second in 0..12 {
+        for second in 0..12_u32 {
             let count = u64::from(second) + 1;
             schedule.note(Changes { any: count, new_pending: count, ..Changes::default() }, 0, start + SECOND * second);
             assert_eq!(schedule.due(), start + SECOND * (second + 1).min(10));

@@ -146,7 +146,7 @@ mod tests {
         NewNode {
             name: "x86-0".into(),
             pool: "x86".into(),
-            pods: vec![Arc::new(Pod::default()); 3],
+            pods: (0..3).map(|_| Arc::new(Pod::default())).collect(),
             instance_type: candidates[0].clone(),
             zone: "a".into(),
             capacity_type: CapacityType::Spot,

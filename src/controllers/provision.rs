@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{EC2NodeClass, condition},
     cluster::{self, ApiError, Subject},
-    model::{Pod, Snapshot, Stage},
+    model::{Pod, Snapshot, Stage, Timestamp},
     scheduling::{self, NewNode, Plan},
     state::Store,
 };
@@ -41,9 +41,19 @@ pub async fn run(cx: Arc<Context>) {
     let (idle, max) = (cx.settings.batch_idle_duration, cx.settings.batch_max_duration);
     let mut schedule = Schedule::new(idle, max, *changes.borrow(), Instant::now());
     let mut provisioner = Provisioner::default();
+    let (mut seen, mut last_deletion) = (*changes.borrow(), None);
     loop {
+        let before = std::mem::replace(&mut seen, *changes.borrow_and_update());
+        // The pods of a deleted machine are all known at once, so no batch need gather them.
+        if seen.new_pending != before.new_pending && seen.machines != before.machines {
+            let deletion = latest_deletion(&cx.cluster.store());
+            if deletion > last_deletion {
+                last_deletion = deletion;
+                cx.wake_provisioner();
+            }
+        }
         let requested = *requests.borrow_and_update();
-        schedule.note(*changes.borrow_and_update(), requested, Instant::now());
+        schedule.note(seen, requested, Instant::now());
         let due = schedule.due();
         if Instant::now() < due {
             tokio::select! {
@@ -57,6 +67,11 @@ pub async fn run(cx: Arc<Context>) {
             sleep(STALE_VIEW_RETRY).await;
         }
     }
+}
+
+fn latest_deletion(store: &Store) -> Option<Timestamp> {
+    let claims = store.claims().filter_map(|claim| claim.metadata.deletion_timestamp.as_ref()).map(|time| time.0);
+    claims.chain(store.nodes().filter_map(|node| node.deletion)).max()
 }
 
 /// A new process has yet to resolve the classes, and should not report healthy pools as not ready meanwhile.

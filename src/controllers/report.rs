@@ -90,7 +90,7 @@ impl Reporter {
                 NotReady::ClassMissing { class } | NotReady::ClassNotReady { class, .. } => format!("class/{class}"),
                 _ => format!("pool/{}", pool.name),
             };
-            faults.entry(cause).or_insert((&pool.name, &pool.class, fault));
+            faults.entry(cause).or_insert((pool.name.as_str(), pool.class.as_str(), fault));
         }
         for (cause, phase) in self.faults.observe(faults.keys().cloned().collect(), snapshot.now) {
             if phase == Phase::Started {

@@ -143,7 +143,7 @@ impl Waiting {
     pub fn groups(&self) -> BTreeMap<&str, (&Verdict, &Pod, usize)> {
         let mut groups: BTreeMap<&str, (&Verdict, &Pod, usize)> = BTreeMap::new();
         for (entry, verdict) in self.stuck() {
-            let (verdict, pod): (&Verdict, &Pod) = (verdict, &entry.pod);
+            let (verdict, pod): (&Verdict, &Pod) = (verdict.as_ref(), entry.pod.as_ref());
             let group = groups.entry(&verdict.topic).or_insert((verdict, pod, 0));
             if pod.name < group.1.name {
                 (group.0, group.1) = (verdict, pod);
