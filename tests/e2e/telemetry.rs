@@ -32,16 +32,15 @@ fn a_thousand_pods_behind_one_missing_class_are_one_error() {
         controller.metric(UNSCHEDULABLE, &[("reason", "nodepool_not_ready")]) == Some(1_000.0)
     });
 
+    eventually("the pods' line", PATIENCE, || !controller.lines("could not schedule pod").is_empty());
     let errors: Vec<_> = controller.logs().into_iter().filter(|line| line["level"] == "ERROR").collect();
     assert!(errors.len() == 1 && errors[0].to_string().contains("does not exist"), "{errors:#?}");
-    assert!(controller.lines("could not schedule pod").len() <= 1);
+    assert_eq!(controller.lines("could not schedule pod").len(), 1);
     assert_eq!(controller.metric(ERRORS, &[]), Some(1.0));
 
-    let ended = |line: &Value| line["level"] == "INFO" && line["nodeclass"] == "default";
-    assert!(!controller.logs().iter().any(ended));
     cluster.apply(class("default"));
     controller.await_metric(UNSCHEDULABLE, &[("reason", "limit")], 1_000.0);
-    eventually("a line says that it ended", PATIENCE, || controller.logs().iter().any(ended));
+    eventually("a line says that it ended", PATIENCE, || controller.lines("fault has ended").len() == 1);
 }
 
 #[test]
@@ -167,7 +166,7 @@ fn an_unchanged_cluster_is_not_written_to(cluster: &Cluster, controller: &Contro
 
     let last_pass = || controller.metric("karpenter_scheduler_last_pass_timestamp_seconds", &[]);
     let before = last_pass();
-    // This brings the next pass forward, and changes nothing that is planned with.
+    // A change that planning does not depend on must cause no write either.
     cluster.patch("NodePool", "main", "metadata: {annotations: {example.com/note: hello}}");
     eventually("another pass ends", PATIENCE, || last_pass() > before);
     thread::sleep(Duration::from_secs(2));

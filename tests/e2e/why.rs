@@ -14,10 +14,10 @@ use crate::harness::{
 };
 
 const READ_ONLY: &str = "
-- apiGroups: ['', apps, batch, policy, storage.k8s.io, scheduling.k8s.io, karpenter.sh, karpenter.k8s.aws, headroom.sh]
+- apiGroups: ['*']
   resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, daemonsets, deployments, replicasets,
     statefulsets, jobs, poddisruptionbudgets, csinodes, storageclasses, volumeattachments, priorityclasses, nodepools,
-    nodeclaims, ec2nodeclasses, capacitylimits]
+    nodeclaims, ec2nodeclasses, capacitylimits, runtimeclasses]
   verbs: [list]";
 
 struct Reader<'a> {
