@@ -9,6 +9,7 @@ from botocore import handlers, xform_name
 from botocore.config import Config
 from botocore.exceptions import ClientError, ParamValidationError
 from moto import mock_aws
+
 from wire import AwsError, Violation
 
 ACCOUNT_ID = "123456789012"

@@ -3,9 +3,10 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+
 from account import REGION, ZONES
 from listing import select
-from moto.ec2.models.instance_types import INSTANCE_TYPES
 from wire import Violation
 
 SIZES = ("large", "xlarge", "2xlarge", "4xlarge", "12xlarge")

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 import catalog
+import limits
 from account import Account
 from faults import Faults
 from fleet import Fleets
@@ -16,8 +17,6 @@ from listing import PAGED, Pager
 from policy import Policy
 from templates import Templates
 from wire import AwsError, Violation
-
-import limits
 
 
 class Double:

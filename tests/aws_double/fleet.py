@@ -8,10 +8,9 @@ import catalog
 from account import NODE_PROFILE, tags_for
 from images import Image
 from instances import profile_name, security_group_ids
+from limits import need
 from templates import Template
 from wire import Call
-
-from limits import need
 
 
 @dataclass

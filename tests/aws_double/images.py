@@ -4,9 +4,10 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from account import ACCOUNT_ID, REGION
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
+
+from account import ACCOUNT_ID, REGION
 from wire import AwsError
 
 AMAZON_ACCOUNT_ID = "602401143452"

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
+
 from account import Cluster
 
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"

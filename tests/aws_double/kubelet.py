@@ -6,8 +6,9 @@ import traceback
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import user_data
 import yaml
+
+import user_data
 from kube import APPLY, STRATEGIC_MERGE, KubeError
 from node import node
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, PATIENCE, http_get, repository, text, tool};
+use crate::harness::{Cluster, PATIENCE, http_get, repository, run, text, tool};
 
 /// The name of the EKS cluster and of its queue.
 pub const CLUSTER: &str = "test";
@@ -105,4 +105,9 @@ impl Drop for Double {
             }
         }
     }
+}
+
+#[test]
+fn the_double_is_as_strict_as_it_says() {
+    run(tool("moto-python").arg(repository("tests/aws_double/selftest.py")));
 }

@@ -59,6 +59,9 @@ fn await_replacement(site: &Site, instance: &Value) {
         site.cluster.get("NodeClaim", claim_name(instance)).is_null()
             && site.cluster.get("Node", text(&instance["nodeName"])).is_null()
     });
+    eventually("its pod has gone", PATIENCE, || {
+        site.cluster.list("Pod").iter().all(|pod| pod["spec"]["nodeName"] != instance["nodeName"])
+    });
     site.await_running("web", 2);
 }
 
