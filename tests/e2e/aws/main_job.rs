@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, m5_large_price, pool};
-use crate::harness::{Controller, PATIENCE, condition, deployment, eventually, eventually_eq, name_of, text};
+use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, name_of, text};
 
 #[test]
 fn a_pending_pod_gets_a_tagged_instance_until_the_limit_is_reached() {
@@ -63,16 +63,13 @@ fn instance_claim_and_node_agree(site: &Site) {
 
 fn the_limit_shows_everywhere(site: &Site, controller: &Controller) {
     let cluster = &site.cluster;
-    eventually_eq("the pool's condition", PATIENCE, json!(["True", "PodsBlocked"]), || {
-        let exceeded = condition(&cluster.get("NodePool", "main"), "LimitsExceeded");
-        json!([exceeded["status"], exceeded["reason"]])
-    });
+    cluster.await_limits("NodePool", "main", "True", "PodsBlocked");
     for (gauge, label) in [
         ("karpenter_nodepools_limits_exceeded", ("nodepool", "main")),
         ("karpenter_nodepools_limit_blocked_pods", ("resource_type", "cpu")),
         ("karpenter_scheduler_unschedulable_pods_count", ("reason", "limit")),
     ] {
-        eventually_eq(gauge, PATIENCE, Some(1.0), || controller.metric(gauge, &[label]));
+        controller.await_metric(gauge, &[label], 1.0);
     }
     let waiting = cluster.list("Pod").into_iter().find(|pod| pod["spec"]["nodeName"].is_null()).unwrap();
     eventually("the pod's event names the limit", PATIENCE, || {

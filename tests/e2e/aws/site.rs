@@ -47,9 +47,7 @@ impl Site {
     /// Waits until so many pods of `app` run, and no claim is starting or going.
     #[track_caller]
     pub fn await_running(&self, app: &str, count: usize) {
-        eventually_eq(&format!("running pods of {app}"), PATIENCE, count, || {
-            self.cluster.running(&format!("app={app}"))
-        });
+        self.cluster.await_running(&format!("app={app}"), count);
         eventually("every claim is initialised", PATIENCE, || {
             self.cluster.list("NodeClaim").iter().all(|claim| {
                 condition(claim, "Initialized")["status"] == "True" && claim["metadata"]["deletionTimestamp"].is_null()
