@@ -41,7 +41,8 @@ pub fn standing_message(standing: &Standing) -> String {
 /// `drifted: spec.role changed from a to b`.
 pub fn removal_message(removal: &Removal) -> String {
     let cause = match removal.cause {
-        Cause::DeletedExternally => "deleted by someone else".to_owned(),
+        Cause::DeletedExternally if removal.detail.is_empty() => "deleted by someone else".to_owned(),
+        Cause::DeletedExternally => return text::printable(&removal.detail).into_owned(),
         cause => cause.as_str().replace('_', " "),
     };
     if removal.detail.is_empty() { cause } else { format!("{cause}: {}", text::printable(&removal.detail)) }
@@ -146,7 +147,9 @@ pub fn volumes_message(volumes: &[String]) -> String {
 
 /// The message of the `Drifted` condition.
 pub fn drift_message(Drift { kind, field, old, new }: &Drift) -> String {
-    let shown = |value: &Option<String>| value.as_deref().map_or("unset".to_owned(), |v| text::clip(v, LONGEST_VALUE));
+    let absent =
+        if matches!(kind, DriftKind::Pool | DriftKind::Class | DriftKind::Requirements) { "unset" } else { "none" };
+    let shown = |value: &Option<String>| value.as_deref().map_or(absent.to_owned(), |v| text::clip(v, LONGEST_VALUE));
     let field = text::printable(field);
     let owner = if *kind == DriftKind::Pool { "nodepool" } else { "node class" };
     match kind {

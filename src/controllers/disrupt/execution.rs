@@ -1,0 +1,229 @@
+//! One move: its nodes are tainted, replacements come up, it is checked again, and only then is anything deleted.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::{
+    CONCURRENCY, CONTROLLER, View, compute, fresh_snapshot,
+    marks::{self, Abandoned},
+};
+use crate::{
+    cluster::ApiError,
+    controllers::{
+        Context,
+        claims::{self, CreateError},
+        drain::nodes,
+        lifecycle,
+        terminate::TAINT_DELAY,
+    },
+    disruption::{self, Blocker, Move, Options},
+    explain,
+    model::{Cause, DisruptionReason, MachineFacts, Pod, Removal, Snapshot},
+    telemetry::MoveLabels,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// How long evicted pods take to be made anew and tried by kube-scheduler.
+const RESCHEDULING: Duration = Duration::from_secs(2);
+/// A drain that takes longer does not hold up the next move.
+const LONGEST_SETTLING: Duration = Duration::from_secs(60);
+
+/// A move whose machines are tainted.
+pub struct Execution {
+    pub step: Move,
+    options: Options,
+    replacements: Vec<String>,
+    /// What went wrong at its start, so that it can only be called off.
+    setback: Option<Setback>,
+}
+
+/// What the next passes should learn from a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lesson {
+    None,
+    /// The same move would probably fail again.
+    Failed,
+    /// Launches for the evicted pods ate up the saving.
+    Undone,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error("{}", explain::blocker_message(.0))]
+    Blocked(Blocker),
+    #[error("it could not be confirmed in time")]
+    TimedOut,
+    #[error("its check failed")]
+    Unchecked,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Create(#[from] CreateError),
+}
+
+impl Execution {
+    /// Begins the move as it would be planned now, if it still holds.
+    pub async fn start(cx: &Context, options: Options, planned: Move) -> Option<Self> {
+        let planning = cx.planning.lock().await;
+        let view = View::take(cx)?;
+        let checked = compute(move || {
+            disruption::recheck(&view.snapshot, &options, &|name| view.nominated.contains(name), &planned)
+        });
+        let step = match checked.await? {
+            Ok(step) => step,
+            Err(blocker) => {
+                tracing::debug!(controller = CONTROLLER, detail = %explain::blocker_message(&blocker), "dropped a move");
+                return None;
+            }
+        };
+        // Only replacements spend room under a limit.
+        let _planning = (!step.replacements.is_empty()).then_some(planning);
+
+        let mut execution = Self { step, options, replacements: Vec::new(), setback: None };
+        cx.metrics.disruption_decided(execution.labels());
+        tracing::info!(
+            controller = CONTROLLER,
+            reason = Cause::from(execution.step.reason).as_str(),
+            nodeclaims = %execution.step.claims().join(","),
+            pods = execution.step.evictions,
+            detail = %explain::move_message(&execution.step),
+            "disrupting node(s)"
+        );
+        execution.setback = execution.launch(cx).await.err();
+        Some(execution)
+    }
+
+    /// The taint comes first, since it frees the room under the limits that the replacements take.
+    async fn launch(&mut self, cx: &Context) -> Result<(), Setback> {
+        marks::put_on(cx, &self.step).await?;
+        let replaced = self.step.claims();
+        let creations: Vec<_> = self.step.replacements.iter().map(|node| claims::create(cx, node, &replaced)).collect();
+        let mut outcome = Ok(());
+        for created in join_all(creations).await {
+            match created {
+                Ok(name) => self.replacements.push(name),
+                Err(error) => outcome = Err(error.into()),
+            }
+        }
+        // Pending pods may have been counting on the tainted machines.
+        cx.wake_provisioner();
+        outcome
+    }
+
+    fn labels(&self) -> MoveLabels {
+        let step = &self.step;
+        MoveLabels { reason: step.reason, nodes: step.machines.len(), replaces: !step.replacements.is_empty() }
+    }
+
+    pub async fn finish(mut self, cx: Arc<Context>) -> Lesson {
+        if let Some(setback) = self.setback.take() {
+            let lesson = self.call_off(&cx, &setback).await;
+            // The end of a move starts the next pass, which would meet the same refusal.
+            sleep(cx.settings.disruption_interval).await;
+            return lesson;
+        }
+        let (before, confirmed) = match self.confirmation(&cx).await {
+            Ok(confirmed) => confirmed,
+            Err(setback) => return self.call_off(&cx, &setback).await,
+        };
+        // The machines that dropped out, and those whose deletion fails, are untainted by the next sweep.
+        if let Err(error) = remove_machines(&cx, &confirmed).await {
+            tracing::warn!(controller = CONTROLLER, %error, "could not delete every nodeclaim of a move");
+            return Lesson::Failed;
+        }
+        if !confirmed.needs_room() {
+            return Lesson::None;
+        }
+        let after = settled(&cx, &before, &confirmed).await;
+        let is_undone = after.is_some_and(|after| disruption::was_undone(&before, &after, &confirmed));
+        if is_undone { Lesson::Undone } else { Lesson::None }
+    }
+
+    /// Waits for the replacements, and gives the machines to delete with the snapshot that they were judged on.
+    async fn confirmation(&self, cx: &Context) -> Result<(Snapshot, Move), Setback> {
+        let (began, patience) = (Instant::now(), cx.settings.launch_timeout + cx.settings.registration_timeout);
+        sleep(TAINT_DELAY).await;
+        while began.elapsed() < patience {
+            if self.is_ready(cx).await?
+                && let Some(snapshot) = fresh_snapshot(cx)
+            {
+                let (options, step, replacements) = (self.options, self.step.clone(), self.replacements.clone());
+                let verdict = compute(move || {
+                    disruption::confirm(&snapshot, &options, &step, &replacements).map(|step| (snapshot, step))
+                });
+                return verdict.await.ok_or(Setback::Unchecked)?.map_err(Setback::Blocked);
+            }
+            sleep(POLL).await;
+        }
+        Err(Setback::TimedOut)
+    }
+
+    /// Whether the replacements are up, and the store has every pod that reached the old machines before their taint.
+    async fn is_ready(&self, cx: &Context) -> Result<bool, Setback> {
+        let are_up = fresh_snapshot(cx).map(|snapshot| disruption::replacements_ready(&snapshot, &self.replacements));
+        if !are_up.unwrap_or(Ok(false)).map_err(Setback::Blocked)? {
+            return Ok(false);
+        }
+        let checks: Vec<_> = self.step.machines.iter().map(|facts| nodes::knows_every_pod(cx, &facts.name)).collect();
+        let answers: Vec<_> = stream::iter(checks).buffer_unordered(CONCURRENCY).collect().await;
+        Ok(answers.into_iter().all(|answer| answer.unwrap_or(false)))
+    }
+
+    async fn call_off(self, cx: &Context, setback: &Setback) -> Lesson {
+        let (why, marked) = (setback.to_string(), self.step.claims());
+        cx.metrics.disruption_failed(self.labels());
+        let (reason, nodeclaims) = (Cause::from(self.step.reason).as_str(), marked.join(","));
+        tracing::info!(controller = CONTROLLER, reason, %nodeclaims, detail = %why, "called off a move");
+
+        let is_foreseen = matches!(setback, Setback::Blocked(blocker) if !blocker.is_unforeseen());
+        let lesson = if is_foreseen && self.replacements.is_empty() { Lesson::None } else { Lesson::Failed };
+        // If something else has removed all the old machines, their pods need the replacements.
+        let is_needed = marks::pairs(cx, &marked).is_empty();
+        let abandoned = Abandoned { marked, replacements: if is_needed { Vec::new() } else { self.replacements } };
+        if let Err(error) = abandoned.undo(cx, &why).await {
+            tracing::warn!(controller = CONTROLLER, %error, "could not undo a move");
+        }
+        lesson
+    }
+}
+
+async fn remove_machines(cx: &Context, step: &Move) -> Result<(), ApiError> {
+    let pairs = marks::pairs(cx, &step.claims());
+    let mut removals = Vec::new();
+    for (claim, _) in &pairs {
+        let is_own = |facts: &MachineFacts| facts.provider_id.as_deref() == lifecycle::provider_id(claim);
+        let drift =
+            step.machines.iter().find(|facts| is_own(facts)).and_then(|facts| facts.claim.as_ref()?.drifted.clone());
+        let detail = match (step.reason, drift) {
+            (DisruptionReason::Drifted, Some((_, drift))) => drift,
+            _ => explain::move_message(step),
+        };
+        let removal = Removal { cause: step.reason.into(), detail };
+        removals.push(claims::remove(cx, claim, removal).instrument(claims::span(CONTROLLER, claim)));
+    }
+    marks::all(removals).await
+}
+
+/// The cluster once the evicted pods have found their places, so that the next move does not count on their room.
+async fn settled(cx: &Context, before: &Snapshot, step: &Move) -> Option<Snapshot> {
+    let pods_on = |snapshot: &Snapshot| -> Vec<Arc<Pod>> {
+        let going = snapshot.machines.iter().filter(|machine| step.removes(&machine.facts.name));
+        going.flat_map(|machine| &machine.pods).filter(|pod| pod.is_reschedulable()).cloned().collect()
+    };
+    let owner = |pod: &Pod| (pod.shape.namespace.clone(), pod.shape.workload.clone());
+    let owners: HashSet<_> = pods_on(before).iter().map(|pod| owner(pod)).collect();
+    let began = Instant::now();
+    let mut busy_at = began;
+    while busy_at.elapsed() < RESCHEDULING && began.elapsed() < LONGEST_SETTLING {
+        sleep(POLL).await;
+        let is_quiet = fresh_snapshot(cx)
+            .is_some_and(|now| pods_on(&now).is_empty() && !now.pending.iter().any(|pod| owners.contains(&owner(pod))));
+        if !is_quiet {
+            busy_at = Instant::now();
+        }
+    }
+    fresh_snapshot(cx)
+}

@@ -1,0 +1,210 @@
+//! Removes the machines whose claim or node has been deleted, each on its own. Deleting either deletes the other.
+
+mod emptying;
+mod ending;
+mod holds;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+pub(super) use self::{
+    emptying::{TAINT_DELAY, subjects},
+    holds::budget_names,
+};
+use self::{ending::Ending, holds::Hold};
+use super::{
+    Context, Error, claims,
+    drain::nodes,
+    lifecycle::{self, REGISTERED},
+    register, workers,
+};
+use crate::{
+    api::NodeClaim,
+    cluster::{self, ApiError},
+    convert::{Kind, NodeRecord},
+    model::{Cause, Removal, Timestamp, keys},
+    state::Store,
+    telemetry::DrainGauges,
+};
+
+const CONTROLLER: &str = "node.termination";
+const CONCURRENCY: usize = 200;
+const POLL: Duration = Duration::from_millis(500);
+const IDLE: Duration = Duration::from_secs(1);
+/// How long a claim with neither a node nor an instance is left to the garbage collector.
+const BEREFT_PAUSE: Duration = Duration::from_secs(60);
+
+/// Something to work on. Its key is `<what>/<name>/<uid>`, so that nothing is remembered of a name's last holder.
+enum Task {
+    DeletedClaim(Arc<NodeClaim>),
+    /// Its claim, if it has one, is not being deleted.
+    DeletedNode(Arc<NodeRecord>),
+    /// Its node has vanished in spite of the finalizer.
+    Nodeless(Arc<NodeClaim>),
+}
+
+/// By the key of a task.
+#[derive(Default)]
+struct Memory {
+    endings: HashMap<String, Ending>,
+    /// With the pool's name.
+    holds: BTreeMap<String, (String, Hold)>,
+}
+
+pub async fn run(cx: Arc<Context>) {
+    let memory = Arc::new(Mutex::new(Memory::default()));
+    let due = |store: &Store| -> Vec<String> {
+        let claims = store.claims().filter_map(|claim| Task::of_claim(store, claim));
+        let nodes = store.nodes().filter_map(|node| Task::of_node(store, node));
+        let keys: Vec<_> = claims.chain(nodes).map(|task| task.key()).collect();
+        cx.metrics.set_drains(memory.lock().keep(&keys));
+        keys
+    };
+    workers::each(&cx, CONTROLLER, CONCURRENCY, due, |cx, key| step(cx, memory.clone(), key)).await;
+}
+
+impl Memory {
+    /// Forgets all other tasks, and counts the drains that are held.
+    fn keep(&mut self, keys: &[String]) -> DrainGauges {
+        let keys: HashSet<_> = keys.iter().collect();
+        self.endings.retain(|key, _| keys.contains(key));
+        self.holds.retain(|key, _| keys.contains(key));
+        let mut gauges = DrainGauges::default();
+        self.holds.values().for_each(|(pool, hold)| hold.count(pool, &mut gauges));
+        gauges
+    }
+}
+
+fn is_ending(claim: &NodeClaim) -> bool {
+    lifecycle::is_deleting(claim) && claim.finalizers().iter().any(|name| name == keys::TERMINATION_FINALIZER)
+}
+
+/// The claim that stands for this node, and not for another of the same provider id.
+fn claim_of<'a>(store: &'a Store, node: &NodeRecord) -> Option<&'a Arc<NodeClaim>> {
+    let id = node.provider_id.as_deref()?;
+    store.claim_by_provider_id(id).filter(|_| store.node_by_provider_id(id).is_some_and(|own| own.uid == node.uid))
+}
+
+impl Task {
+    fn of_claim(store: &Store, claim: &Arc<NodeClaim>) -> Option<Self> {
+        if lifecycle::is_deleting(claim) {
+            return is_ending(claim).then(|| Self::DeletedClaim(claim.clone()));
+        }
+        let has_node = store.node_by_provider_id(lifecycle::provider_id(claim)?).is_some();
+        (!has_node && lifecycle::has_reached(claim, REGISTERED)).then(|| Self::Nodeless(claim.clone()))
+    }
+
+    fn of_node(store: &Store, node: &Arc<NodeRecord>) -> Option<Self> {
+        let is_held = node.deletion.is_some() && register::is_adopted(node);
+        (is_held && !claim_of(store, node).is_some_and(|claim| is_ending(claim)))
+            .then(|| Self::DeletedNode(node.clone()))
+    }
+
+    fn find(store: &Store, key: &str) -> Option<Self> {
+        let name = key.split('/').nth(1)?;
+        let claim = store.claim(name).and_then(|claim| Self::of_claim(store, claim));
+        let node = store.node(name).and_then(|node| Self::of_node(store, node));
+        claim.into_iter().chain(node).find(|task| task.key() == key)
+    }
+
+    fn key(&self) -> String {
+        let (what, claim) = match self {
+            Self::DeletedNode(node) => return format!("node/{}/{}", node.name, node.uid),
+            Self::DeletedClaim(claim) => ("nodeclaim", claim),
+            Self::Nodeless(claim) => ("nodeless", claim),
+        };
+        format!("{what}/{}/{}", claim.name_any(), claim.uid().unwrap_or_default())
+    }
+
+    fn pool(&self) -> &str {
+        match self {
+            Self::DeletedClaim(claim) | Self::Nodeless(claim) => lifecycle::pool(claim),
+            Self::DeletedNode(node) => node.labels.get(keys::NODE_POOL).map_or("", String::as_str),
+        }
+    }
+}
+
+async fn step(cx: Arc<Context>, memory: Arc<Mutex<Memory>>, key: String) -> Result<Duration, Error> {
+    let is_fresh = cx.cluster.is_fresh();
+    let task = Task::find(&cx.cluster.store(), &key);
+    let Some(task) = task.filter(|_| is_fresh) else { return Ok(IDLE) };
+    let mut ending = memory.lock().endings.remove(&key).unwrap_or_default();
+    let result = match &task {
+        Task::DeletedClaim(claim) => ending.step(&cx, claim).instrument(claims::span(CONTROLLER, claim)).await,
+        Task::Nodeless(claim) => remove_nodeless(&cx, claim).instrument(claims::span(CONTROLLER, claim)).await,
+        Task::DeletedNode(node) => {
+            let span = tracing::info_span!(
+                "node",
+                controller = CONTROLLER,
+                nodepool = task.pool(),
+                node = %node.name,
+                provider_id = node.provider_id.as_deref(),
+            );
+            follow_node(&cx, node, &mut ending).instrument(span).await
+        }
+    };
+    let mut memory = memory.lock();
+    match ending.emptying.hold.clone() {
+        Some(hold) => memory.holds.insert(key.clone(), (task.pool().to_owned(), hold)),
+        None => memory.holds.remove(&key),
+    };
+    memory.endings.insert(key, ending);
+    result
+}
+
+fn node_deleted() -> Removal {
+    Removal { cause: Cause::DeletedExternally, detail: "its node was deleted by someone else".to_owned() }
+}
+
+/// Deletes the node's claim. Without one it is only drained: its instance may not be ours, which the garbage collector
+/// can tell.
+async fn follow_node(cx: &Context, node: &NodeRecord, ending: &mut Ending) -> Result<Duration, Error> {
+    let claim = claim_of(&cx.cluster.store(), node).cloned();
+    if let Some(claim) = claim.filter(|claim| !lifecycle::is_deleting(claim)) {
+        claims::remove(cx, &claim, node_deleted()).instrument(claims::span(CONTROLLER, &claim)).await?;
+        return Ok(IDLE);
+    }
+    if !ending.emptying.step(cx, node, None, &node_deleted()).await? {
+        return Ok(POLL);
+    }
+    release_node(cx, node).await?;
+    Ok(IDLE)
+}
+
+/// A kubelet does not register twice, so the instance would run for nothing.
+async fn remove_nodeless(cx: &Context, claim: &NodeClaim) -> Result<Duration, Error> {
+    let Some(name) = claim.status.as_ref().and_then(|status| status.node_name.as_deref()) else {
+        return Ok(BEREFT_PAUSE);
+    };
+    let listed = cx.cloud.instances(Some(&claim.name_any())).await?;
+    let provider_id = lifecycle::provider_id(claim);
+    if !listed.iter().any(|instance| Some(instance.provider_id.as_str()) == provider_id && !instance.going) {
+        return Ok(BEREFT_PAUSE);
+    }
+    let live = cx.cluster.get(Kind::Node, "", name).await?;
+    if live.is_none_or(|node| node["spec"]["providerID"].as_str() != provider_id) && cx.cluster.is_fresh() {
+        claims::remove(cx, claim, node_deleted()).await?;
+    }
+    Ok(BEREFT_PAUSE)
+}
+
+async fn release_node(cx: &Context, node: &NodeRecord) -> Result<(), ApiError> {
+    nodes::release(cx, node).await?;
+    if register::is_adopted(node) {
+        cx.metrics.node_terminated(&node.labels, age(node.deletion), age(Some(node.created)));
+        tracing::info!(node = %node.name, "deleted node");
+    }
+    Ok(())
+}
+
+/// Zero for a time that is unknown or, by another clock, still to come.
+fn age(since: Option<Timestamp>) -> Duration {
+    since.and_then(|since| Duration::try_from(cluster::now().duration_since(since)).ok()).unwrap_or_default()
+}
