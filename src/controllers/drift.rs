@@ -83,7 +83,7 @@ impl Listing {
         let (listed, life) = match cx.cloud.instances(None).await {
             Ok(listed) => (listed, LISTING_LIFE),
             Err(error) => {
-                tracing::warn!(controller = CONTROLLER, %error, "could not check subnets and security groups for drift");
+                tracing::warn!(controller = CONTROLLER, %error, "could not list instances to check for drift");
                 (Vec::new(), LISTING_RETRY)
             }
         };

@@ -23,7 +23,7 @@ use crate::{
 const CONTROLLER: &str = "hash";
 const CONCURRENCY: usize = 10;
 const VERSION: &str = "headroom-v1";
-/// On a claim: the class's hashed [fields](fields::Fields) at its launch, as JSON, so that drift can name the old value.
+/// On a claim: the hashed fields of its class at its launch, as JSON, so that drift can name the old value.
 pub const CLASS_FIELDS: &str = "headroom.sh/class-fields";
 
 /// Where one kind of parent and its claims keep their hash.

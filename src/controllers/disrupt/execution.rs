@@ -75,7 +75,8 @@ impl Execution {
         let step = match checked.await? {
             Ok(step) => step,
             Err(blocker) => {
-                tracing::debug!(controller = CONTROLLER, detail = %explain::blocker_message(&blocker), "dropped a move");
+                let detail = explain::blocker_message(&blocker);
+                tracing::debug!(controller = CONTROLLER, %detail, "dropped a move");
                 return None;
             }
         };
