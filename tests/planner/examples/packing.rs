@@ -1,0 +1,65 @@
+//! Cases whose cheapest plan is known.
+
+use super::EVERY_FAMILY;
+use crate::cluster::Cluster;
+
+#[test]
+fn two_smaller_nodes_beat_one_that_is_half_empty() {
+    // 9 cores need 10 of capacity at 5 cents each; an m16 would cost 80.
+    assert_eq!(Cluster::with_pool("").app("web", 18, "500m", "").plan().types(), "m2 m8");
+}
+
+#[test]
+fn at_the_same_price_fewer_nodes_win() {
+    assert_eq!(Cluster::with_pool("").app("web", 8, "1900m", "").plan().types(), "m16");
+}
+
+#[test]
+fn one_large_node_pays_for_the_daemons_once_across_pools_of_equal_weight() {
+    let sized = |operator: &str| format!("requirements: [{{key: $cores, operator: {operator}, values: ['5']}}]");
+    let cluster = Cluster::empty().pool("a-small", &sized("Lt")).pool("b-large", &sized("Gt"));
+    assert_eq!(cluster.daemon("agent", "900m", "").app("web", 7, "1", "").plan().types(), "m8");
+}
+
+#[test]
+fn each_shape_gets_the_family_that_suits_it() {
+    let cluster = Cluster::with_pool("requirements: [{key: $family, operator: In, values: [m, c, r]}]");
+    assert_eq!(cluster.clone().app("crunch", 4, "3900m", "").plan().types(), "c8 c8");
+    assert_eq!(cluster.app("cache", 4, "100m", "requests: {memory: 15Gi}").plan().types(), "r4 r4");
+}
+
+#[test]
+fn opposite_shapes_share_nodes() {
+    // Together they need all but a sliver of 32 cores and 128 GiB, which only family m sells for 160 cents.
+    let cluster = Cluster::with_pool("requirements: [{key: $family, operator: In, values: [m, c, r]}]");
+    let cluster = cluster.app("crunch", 4, "7", "requests: {memory: 1Gi}");
+    assert_eq!(cluster.app("cache", 4, "900m", "requests: {memory: 30Gi}").plan().cents(), 160);
+}
+
+#[test]
+fn a_mix_that_first_fit_wastes_is_packed_exactly() {
+    // Largest first pairs the pods of 3.4 cores and needs a third node. Each m8 holds 3.4 + 2.4 + 2.1 exactly.
+    let cluster = Cluster::with_pool("requirements: [{key: $type, operator: In, values: [m8]}]");
+    let outcome = cluster.app("a", 2, "3400m", "").app("b", 2, "2400m", "").app("c", 2, "2100m", "").plan();
+    assert_eq!(outcome.types(), "m8 m8");
+}
+
+#[test]
+fn plain_pods_ride_along_on_gpu_nodes() {
+    // Five GPUs cost at least a g16 and a g4, which have 13 whole cores to spare.
+    let cluster = Cluster::with_pool(EVERY_FAMILY).app("train", 5, "1", "limits: {$gpu: 1}");
+    assert_eq!(cluster.app("web", 13, "1", "").plan().types(), "g16 g4");
+}
+
+#[test]
+fn pods_that_must_be_apart_share_their_nodes_with_others() {
+    let apart = "apart: [{topologyKey: $host, labelSelector: {matchLabels: {app: db}}}]";
+    let outcome = Cluster::with_pool("").app("db", 3, "900m", apart).app("web", 6, "500m", "").plan();
+    assert_eq!(outcome.types(), "m2 m2 m2");
+}
+
+#[test]
+fn a_spread_buys_the_smallest_node_that_each_zone_needs() {
+    let spread = "spread: [{topologyKey: $zone, maxSkew: 1, labelSelector: {}}]";
+    assert_eq!(Cluster::with_pool("").app("web", 7, "900m", spread).plan().cents(), 40);
+}

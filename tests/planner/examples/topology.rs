@@ -1,0 +1,168 @@
+//! Spread, affinity and anti-affinity.
+
+use headroom::scheduling::{Rejection, TopologyRule};
+
+use super::TAINTED;
+use crate::{cluster::Cluster, outcome::Outcome};
+
+const TWO_ZONES: &str = "requirements: [{key: $zone, operator: In, values: [zone-a, zone-b]}]";
+
+/// A rule of the kind `spread`, `near` or `apart` about an app's pods.
+fn rule(kind: &str, key: &str, app: &str, more: &str) -> String {
+    format!("{kind}: [{{topologyKey: {key}, labelSelector: {{matchLabels: {{app: {app}}}}}, {more}}}]")
+}
+
+fn spread(key: &str, more: &str) -> String {
+    rule("spread", key, "web", &format!("maxSkew: 1, {more}"))
+}
+
+/// A full node in zone-b, on which one pod of `app` runs.
+fn beside(app: &str, fragment: &str) -> Cluster {
+    Cluster::with_pool("").node("n1", "main/m2/zone-b", "").running(app, "n1", "1900m", fragment)
+}
+
+#[track_caller]
+fn broken_rule(outcome: &Outcome) -> TopologyRule {
+    match outcome.rejection() {
+        Rejection::TopologyUnsatisfiable { rule, .. } => *rule,
+        other => panic!("{other:?} is no matter of topology"),
+    }
+}
+
+#[test]
+fn spread_reaches_zones_that_have_no_node_yet() {
+    let cluster = Cluster::with_pool("").node("n1", "main/m16/zone-a", "");
+    let outcome = cluster.app("web", 6, "100m", &spread("$zone", "")).plan();
+    assert_eq!([outcome.existing(), outcome.zones()], ["n1:2", "zone-b:2 zone-c:2"]);
+}
+
+#[test]
+fn spread_counts_the_pods_that_run() {
+    assert_eq!(beside("web", "").app("web", 2, "100m", &spread("$zone", "")).plan().zones(), "zone-a:1 zone-c:1");
+}
+
+#[test]
+fn spread_over_hosts_assumes_an_empty_one() {
+    let outcome = Cluster::with_pool("").app("web", 6, "100m", &rule("spread", "$host", "web", "maxSkew: 2")).plan();
+    assert_eq!(outcome.types(), "m2 m2 m2");
+}
+
+#[test]
+fn with_too_few_domains_each_takes_only_the_skew() {
+    let outcome = Cluster::with_pool(TWO_ZONES).app("web", 5, "100m", &spread("$zone", "minDomains: 3")).plan();
+    assert_eq!([outcome.zones(), outcome.waiting()], ["zone-a:1 zone-b:1", "web:3"]);
+    assert_eq!(broken_rule(&outcome), TopologyRule::MinDomains { wanted: 3, found: 2 });
+}
+
+#[test]
+fn match_label_keys_leave_other_revisions_out() {
+    let waiting = |more: &str| {
+        let fragment = format!("labels: {{rev: new}}, {}", spread("$zone", &format!("minDomains: 4, {more}")));
+        beside("web", "labels: {rev: old}").app("web", 3, "100m", &fragment).plan().waiting()
+    };
+    assert_eq!(waiting(""), "web:1");
+    assert_eq!(waiting("matchLabelKeys: [rev]"), "");
+}
+
+#[test]
+fn domains_that_the_pod_cannot_select_count_only_if_it_says_so() {
+    let pinned = |policy: &str| {
+        let fragment = format!("nodeSelector: {{$zone: zone-a}}, {}", spread("$zone", policy));
+        beside("db", "").app("web", 3, "100m", &fragment).plan()
+    };
+    assert_eq!(pinned("").zones(), "zone-a:3");
+    let ignoring = pinned("nodeAffinityPolicy: Ignore");
+    assert_eq!((ignoring.waiting().as_str(), broken_rule(&ignoring)), ("web:2", TopologyRule::Spread { max_skew: 1 }));
+}
+
+#[test]
+fn tainted_domains_count_unless_the_pod_honours_taints() {
+    let waiting = |policy: &str| {
+        let cluster = Cluster::with_pool(TWO_ZONES).node("n1", "/m2/zone-c", TAINTED);
+        cluster.app("web", 4, "100m", &spread("$zone", policy)).plan().waiting()
+    };
+    assert_eq!(waiting(""), "web:2");
+    assert_eq!(waiting("nodeTaintsPolicy: Honor"), "");
+}
+
+#[test]
+fn spread_works_over_a_custom_key_across_pools() {
+    let cluster = Cluster::with_pool("requirements: [{key: rack, operator: In, values: [r1, r2]}]");
+    let outcome = cluster.pool("other", "labels: {rack: r3}").app("web", 6, "100m", &spread("rack", "")).plan();
+    assert_eq!(outcome.pods_by(|node| node.labels["rack"].as_str()), "r1:2 r2:2 r3:2");
+}
+
+#[test]
+fn a_pool_without_the_key_cannot_take_part() {
+    let outcome = Cluster::with_pool("").app("web", 1, "100m", &spread("rack", "")).plan();
+    assert_eq!(broken_rule(&outcome), TopologyRule::KeyMissing);
+}
+
+#[test]
+fn a_soft_spread_is_followed_where_it_can_be_and_blocks_nobody() {
+    let soft = spread("$zone", "whenUnsatisfiable: ScheduleAnyway");
+    assert_eq!(Cluster::with_pool("").app("web", 3, "100m", &soft).plan().zones(), "zone-a:1 zone-b:1 zone-c:1");
+    let lopsided = Cluster::with_pool(TWO_ZONES).node("n1", "/m2/zone-c", TAINTED);
+    assert_eq!(lopsided.app("web", 6, "100m", &soft).plan().pools(), "main:6");
+}
+
+#[test]
+fn affinity_follows_a_running_pod_or_waits_for_one() {
+    let near_db = rule("near", "$zone", "db", "");
+    assert_eq!(beside("db", "").app("web", 2, "1", &near_db).plan().zones(), "zone-b:2");
+    assert_eq!(broken_rule(&beside("cache", "").app("web", 1, "1", &near_db).plan()), TopologyRule::Affinity);
+}
+
+#[test]
+fn affinity_follows_a_pod_of_the_same_plan_whatever_their_order() {
+    for (follower, leader) in [("a", "z"), ("z", "a")] {
+        let cluster = Cluster::with_pool("").app(leader, 1, "9", "nodeSelector: {$zone: zone-c}");
+        assert_eq!(cluster.app(follower, 1, "10", &rule("near", "$zone", leader, "")).plan().zones(), "zone-c:2");
+    }
+}
+
+#[test]
+fn replicas_that_seek_each_other_start_in_one_domain() {
+    let in_a_zone = Cluster::with_pool("").app("web", 3, "9", &rule("near", "$zone", "web", "")).plan();
+    assert_eq!(in_a_zone.types(), "m16 m16 m16");
+    let on_a_host = Cluster::with_pool("").app("web", 4, "5", &rule("near", "$host", "web", "")).plan();
+    assert_eq!([on_a_host.types(), on_a_host.waiting()], ["m16", "web:1"]);
+}
+
+#[test]
+fn anti_affinity_allows_one_replica_in_each_domain() {
+    let hosts = Cluster::with_pool("").app("web", 4, "100m", &rule("apart", "$host", "web", "")).plan();
+    assert_eq!(hosts.types(), "m2 m2 m2 m2");
+    let zones = Cluster::with_pool("").app("web", 4, "100m", &rule("apart", "$zone", "web", "")).plan();
+    assert_eq!([zones.zones(), zones.waiting()], ["zone-a:1 zone-b:1 zone-c:1", "web:1"]);
+}
+
+#[test]
+fn anti_affinity_works_in_both_directions() {
+    let in_zone_b = "nodeSelector: {$zone: zone-b}";
+    let shy = format!("{in_zone_b}, {}", rule("apart", "$zone", "db", ""));
+    assert_eq!(broken_rule(&beside("db", "").app("web", 1, "1", &shy).plan()), TopologyRule::AntiAffinity);
+    let hostile = beside("db", &rule("apart", "$zone", "web", ""));
+    assert_eq!(broken_rule(&hostile.app("web", 1, "1", in_zone_b).plan()), TopologyRule::Repelled);
+}
+
+#[test]
+fn a_term_sees_other_namespaces_only_by_name_or_selector() {
+    let zones = |scope: &str| {
+        let cluster =
+            beside("db", "namespace: data").object("kind: Namespace, metadata: {name: data, labels: {pii: held}}");
+        cluster.app("web", 1, "1", &rule("near", "$zone", "db", scope)).plan().zones()
+    };
+    assert_eq!(zones(""), "");
+    assert_eq!(zones("namespaces: [data]"), "zone-b:1");
+    assert_eq!(zones("namespaceSelector: {matchLabels: {pii: held}}"), "zone-b:1");
+    assert_eq!(zones("namespaceSelector: {matchLabels: {pii: none}}"), "");
+}
+
+#[test]
+fn preferred_anti_affinity_is_followed_until_the_domains_run_out() {
+    let shy = "affinity: {podAntiAffinity: {$preferred: [
+        {weight: 1, podAffinityTerm: {topologyKey: $zone, labelSelector: {matchLabels: {app: web}}}}]}}";
+    let outcome = Cluster::with_pool("").app("web", 5, "100m", shy).plan();
+    assert_eq!((outcome.pools().as_str(), outcome.zones().split(' ').count()), ("main:5", 3));
+}

@@ -1,0 +1,174 @@
+//! What holds for every cluster. `HEADROOM_SEEDS=5000` tries more of them, and `HEADROOM_SEEDS=17..18` tries one.
+
+use std::{env, ops::Range, panic, sync::Arc};
+
+use headroom::{
+    limits::Source,
+    model::{Pod, Snapshot, Stage},
+    scheduling::{self, Rejection},
+    units::Resources,
+};
+
+use crate::{checker, generator, outcome::Outcome};
+
+const DEFAULT_SEEDS: Range<u64> = 0..300;
+
+/// `Ok` holds how many times the property had something to judge.
+type Verdict = Result<usize, String>;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var("HEADROOM_SEEDS") else { return DEFAULT_SEEDS };
+    let (start, end) = text.split_once("..").unwrap_or(("0", text.as_str()));
+    let [start, end] = [start, end].map(|bound| bound.parse::<u64>().expect("HEADROOM_SEEDS is N or FROM..TO"));
+    start..end
+}
+
+/// Tries every seed, and shows the smallest cluster that fails.
+fn for_every_cluster(property: impl Fn(u64, &Outcome) -> Verdict) {
+    let (mut judged, mut failures) = (0, Vec::new());
+    for seed in seeds() {
+        let cluster = generator::cluster(seed);
+        let verdict = panic::catch_unwind(panic::AssertUnwindSafe(|| {
+            let outcome = Outcome::of(cluster.snapshot());
+            property(seed, &outcome).map_err(|fault| format!("{fault}\n\nThe plan:\n{outcome}"))
+        }));
+        match verdict.unwrap_or_else(|_| Err("a panic, as printed above".to_owned())) {
+            Ok(count) => judged += count,
+            Err(fault) => failures.push((seed, fault, cluster)),
+        }
+    }
+    if let Some((seed, fault, cluster)) = failures.iter().min_by_key(|(_, _, cluster)| cluster.manifests().len()) {
+        let failed: Vec<_> = failures.iter().map(|(seed, ..)| seed).collect();
+        let (policies, outages, manifests) = (cluster.policies, &cluster.outages, cluster.manifests());
+        panic!("seeds {failed:?} fail.\n\nSeed {seed}: {fault}\n{policies:?} {outages:?}\n{manifests}");
+    }
+    assert!(judged > 0 || seeds() != DEFAULT_SEEDS, "no cluster put the property to the test");
+}
+
+/// The cluster once the plan's nodes are up, and every earlier claim has launched as expected.
+fn launched(outcome: &Outcome) -> Snapshot {
+    let mut after = scheduling::apply(&outcome.snapshot, &outcome.plan);
+    for machine in after.machines.iter_mut().filter(|machine| machine.facts.stage == Stage::Planned) {
+        let facts = Arc::make_mut(&mut machine.facts);
+        facts.stage = Stage::Launched;
+        facts.claim.iter_mut().for_each(|claim| claim.choices = None);
+    }
+    after
+}
+
+fn edit_limits(snapshot: &mut Snapshot, edit: impl Fn(&Source, &mut Resources)) {
+    for pool in snapshot.pools.iter_mut().map(Arc::make_mut) {
+        edit(&Source::NodePool(pool.name.clone()), &mut pool.limits);
+    }
+    for cap in snapshot.capacity_limits.iter_mut().map(Arc::make_mut) {
+        edit(&Source::CapacityLimit(cap.name.clone()), &mut cap.limits);
+    }
+}
+
+/// Plans for one pod, without the limits that `is_lifted` names.
+fn alone(after: &Snapshot, pod: &Arc<Pod>, is_lifted: impl Fn(&Source, &str) -> bool) -> Outcome {
+    let mut snapshot = Snapshot { pending: vec![Arc::clone(pod)], ..after.clone() };
+    edit_limits(&mut snapshot, |source, limits| {
+        *limits = limits.iter().filter(|(resource, _)| !is_lifted(source, resource)).collect();
+    });
+    Outcome::of(snapshot)
+}
+
+#[test]
+fn every_plan_is_valid() {
+    for_every_cluster(|_, outcome| {
+        let faults = checker::faults(&outcome.snapshot, &outcome.plan);
+        if faults.is_empty() { Ok(outcome.plan.nodes.len()) } else { Err(faults.join("\n")) }
+    });
+}
+
+#[test]
+fn planning_again_launches_nothing() {
+    for_every_cluster(|_, first| {
+        let mut again = Outcome::of(launched(first));
+        let mut was_deferring = !first.plan.deferred.is_empty();
+        // Deferred pods have their turn once the claims before them have launched.
+        for _ in 0..first.snapshot.pending.len() {
+            if was_deferring {
+                was_deferring = !again.plan.deferred.is_empty();
+                again = Outcome::of(launched(&again));
+            }
+        }
+        if again.plan.nodes.is_empty() && again.plan.deferred.is_empty() {
+            Ok(again.snapshot.pending.len())
+        } else {
+            Err(format!("a later pass has more to do:\n{again}"))
+        }
+    });
+}
+
+#[test]
+fn the_order_of_the_input_changes_nothing() {
+    for_every_cluster(|seed, outcome| {
+        let reordered = Outcome::of(generator::shuffled(&generator::cluster(seed), seed).snapshot()).to_string();
+        if reordered == outcome.to_string() { Ok(1) } else { Err(format!("in another order:\n{reordered}")) }
+    });
+}
+
+#[test]
+fn lifting_the_limits_that_are_blamed_launches_a_node() {
+    for_every_cluster(|_, outcome| {
+        let (after, mut judged) = (launched(outcome), 0);
+        for group in &outcome.plan.unschedulable {
+            for (pool, rejection) in &group.rejections {
+                let Rejection::LimitExceeded(blamed) = rejection else { continue };
+                let lifted = alone(&after, &group.pods[0], |source, resource| {
+                    blamed.iter().any(|breach| breach.source == *source && breach.resource == resource)
+                });
+                if lifted.plan.nodes.is_empty() {
+                    return Err(format!("{} gets no node without the limits of {pool}:\n{lifted}", group.pods[0]));
+                }
+                judged += 1;
+            }
+        }
+        Ok(judged)
+    });
+}
+
+#[test]
+fn limits_are_blamed_whenever_lifting_them_launches_a_node() {
+    for_every_cluster(|_, outcome| {
+        let after = launched(outcome);
+        for group in &outcome.plan.unschedulable {
+            let lifted = alone(&after, &group.pods[0], |_, _| true);
+            let is_blamed = |pool: &str| {
+                let mut rejections = group.rejections.iter();
+                rejections.any(|(name, rejection)| name == pool && matches!(rejection, Rejection::LimitExceeded(_)))
+            };
+            if lifted.plan.nodes.iter().any(|node| !is_blamed(&node.pool)) {
+                return Err(format!("only limits keep {} from a node, as without them:\n{lifted}", group.pods[0]));
+            }
+        }
+        Ok(outcome.plan.unschedulable.len())
+    });
+}
+
+#[test]
+fn at_raise_to_the_limits_of_an_object_block_nobody() {
+    let blames = |outcome: &Outcome, source: &Source| {
+        let rejections = outcome.plan.unschedulable.iter().flat_map(|group| &group.rejections);
+        rejections.flat_map(|(_, rejection)| rejection.breaches()).any(|breach| breach.source == *source)
+    };
+    for_every_cluster(|_, outcome| {
+        let mut judged = 0;
+        for report in outcome.plan.reports.iter().filter(|report| blames(outcome, &report.source)) {
+            let mut snapshot = outcome.snapshot.clone();
+            edit_limits(&mut snapshot, |source, limits| {
+                if *source == report.source {
+                    limits.raise_to(&report.raise_to);
+                }
+            });
+            let raised = Outcome::of(snapshot);
+            if blames(&raised, &report.source) {
+                return Err(format!("{} still blocks pods once it is raised:\n{raised}", report.source));
+            }
+            judged += 1;
+        }
+        Ok(judged)
+    });
+}
