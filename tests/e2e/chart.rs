@@ -1,0 +1,124 @@
+//! The chart, with the real Helm.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, PATIENCE, documents, eventually, pool, repository, run, tool};
+
+const CHART: &str = "charts/headroom";
+const NAMED: &str = "--set=settings.clusterName=test";
+const CRD: &str = "CustomResourceDefinition";
+const POOLS: &str = "nodepools.karpenter.sh";
+const CLAIMS: &str = "nodeclaims.karpenter.sh";
+
+#[test]
+fn the_chart_lints_and_refuses_bad_values_and_karpenters_image() {
+    let home = tempfile::tempdir().unwrap();
+    let helm = |verb: &str, values: &str| {
+        let mut command = tool("helm");
+        command.env("HOME", home.path()).arg(verb).arg(repository(CHART)).args([NAMED, "--set", values]);
+        command
+    };
+    for values in ["observe=true", "serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true"] {
+        run(helm("lint", values).arg("--strict"));
+    }
+    for (values, complaint) in [
+        ("controller.image.repository=example.com/karpenter/controller", "looks like Karpenter's image"),
+        ("settings.clusterName=", "Set settings.clusterName"),
+        ("settings.clusterNmae=test", "clusterNmae"),
+        ("settings.batchMaxDuration=soon", "batchMaxDuration"),
+        ("settings.preferencePolicy=Sometimes", "preferencePolicy"),
+        ("replicas=-1", "replicas"),
+        ("controller.metrics.port=70000", "port"),
+    ] {
+        let output = helm("template", values).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(complaint), "{values}: {said}");
+    }
+}
+
+#[test]
+fn crds_are_upgraded_and_outlive_the_release_and_an_observer_leaves_them_alone() {
+    let cluster = Cluster::bare(&["--no-scheduler", "--no-controller-manager"]);
+    cluster.patch("Namespace", "default", "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}");
+    let chart = repository(CHART);
+    let helm = |arguments: &[&str]| run(cluster.command("helm").args(arguments).arg("--namespace=kube-system"));
+    let deploy = |verb: &str, release: &str, chart: &Path, flags: &[&str]| {
+        helm(&[&[verb, release, chart.to_str().unwrap(), NAMED][..], flags].concat());
+    };
+
+    // Karpenter's CRD differs from ours, and Helm did not install it.
+    cluster.apply(with_short_name(&repository("crds/karpenter.sh_nodepools.yaml")));
+    eventually("the CRD is served", PATIENCE, || cluster.try_apply(&pool("main", "")).is_ok());
+    let karpenters = cluster.get(CRD, POOLS);
+    deploy("install", "headroom-observer", &chart, &["--set=observe=true"]);
+    assert_eq!(cluster.names(CRD), [POOLS]);
+    eventually("the observer's role takes effect", PATIENCE, || observer_may(&cluster, "patch nodepools status"));
+    for action in ["create nodeclaims", "delete nodeclaims", "patch nodepools", "patch nodes", "create pods eviction"] {
+        assert!(!observer_may(&cluster, action), "{action}");
+    }
+    helm(&["uninstall", "headroom-observer"]);
+
+    let earlier = cluster.path("earlier-chart");
+    run(Command::new("cp").arg("-RL").arg(&chart).arg(&earlier));
+    let claims_file = earlier.join("files/crds/karpenter.sh_nodeclaims.yaml");
+    fs::write(&claims_file, with_short_name(&claims_file).to_string()).unwrap();
+    deploy("install", "headroom", &earlier, &[]);
+    let all = cluster.names(CRD);
+    assert_eq!(all.len(), fs::read_dir(repository("crds")).unwrap().count());
+    assert_eq!(cluster.get(CRD, POOLS), karpenters);
+    assert!(cluster.get(CRD, CLAIMS)["spec"]["names"]["shortNames"].is_array());
+    assert_safe_deployment(&cluster);
+
+    deploy("upgrade", "headroom", &chart, &["--set=replicas=3"]);
+    assert_eq!(cluster.get("Deployment", "kube-system/headroom")["spec"]["replicas"], 3);
+    assert_eq!(cluster.get(CRD, CLAIMS)["spec"]["names"]["shortNames"], Value::Null);
+    assert_eq!(cluster.get(CRD, POOLS), karpenters);
+
+    deploy("upgrade", "headroom", &chart, &["--set=crds.takeOver=true", "--take-ownership", "--force-conflicts"]);
+    assert_eq!(cluster.get(CRD, POOLS)["metadata"]["annotations"]["meta.helm.sh/release-name"], "headroom");
+
+    let assert_crds_stay = || {
+        assert_eq!(cluster.names(CRD), all);
+        assert!(cluster.list(CRD).iter().all(|crd| crd["metadata"]["deletionTimestamp"].is_null()));
+        assert_eq!(cluster.names("NodePool"), ["main"]);
+    };
+    helm(&["uninstall", "headroom"]);
+    assert_eq!(cluster.get("Deployment", "kube-system/headroom"), Value::Null);
+    assert_crds_stay();
+    deploy("install", "headroom", &chart, &[]);
+    deploy("upgrade", "headroom", &chart, &["--set=observe=true"]);
+    assert_crds_stay();
+}
+
+fn with_short_name(crd_file: &Path) -> Value {
+    let mut crd = documents(&fs::read_to_string(crd_file).unwrap()).remove(0);
+    crd["spec"]["names"]["shortNames"] = json!([format!("old-{}", crd["spec"]["names"]["plural"].as_str().unwrap())]);
+    crd
+}
+
+/// `action` is a verb, a resource and perhaps a subresource.
+fn observer_may(cluster: &Cluster, action: &str) -> bool {
+    let words: Vec<_> = action.split(' ').collect();
+    let group = if matches!(words[1], "nodes" | "pods") { "" } else { "karpenter.sh" };
+    let review = json!({"spec": {
+        "user": "system:serviceaccount:kube-system:headroom-observer",
+        "resourceAttributes": {"verb": words[0], "group": group, "resource": words[1], "subresource": words.get(2)},
+    }});
+    let answer = cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).unwrap();
+    answer["status"]["allowed"] == true
+}
+
+fn assert_safe_deployment(cluster: &Cluster) {
+    let deployment = cluster.get("Deployment", "kube-system/headroom");
+    let (selector, template) = (&deployment["spec"]["selector"], &deployment["spec"]["template"]);
+    assert_eq!(deployment["spec"]["replicas"], 2);
+    assert_eq!(template["spec"]["topologySpreadConstraints"][0]["labelSelector"], *selector);
+    assert_eq!(cluster.get("PodDisruptionBudget", "kube-system/headroom")["spec"]["selector"], *selector);
+    assert!(template["spec"]["affinity"]["nodeAffinity"].to_string().contains("karpenter.sh/nodepool"));
+    assert_eq!(template["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
+
+    // The API server's own judgement of the pod, in a namespace that enforces the strictest Pod Security Standard.
+    cluster.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": template["spec"]}));
+}
