@@ -1,1 +1,20 @@
+//! A Kubernetes node autoscaler for EKS. See `docs/architecture.md` for how the modules fit together.
+//!
+//! The library serves the `headroom` binary, its tests and its benchmarks.
 
+pub mod api;
+pub mod cli;
+pub mod cloud;
+mod cluster;
+mod controllers;
+pub mod convert;
+pub mod disruption;
+pub mod explain;
+pub mod input;
+pub mod limits;
+pub mod model;
+pub mod scheduling;
+mod settings;
+pub mod state;
+mod telemetry;
+pub mod units;

@@ -110,6 +110,11 @@ pub fn is_well_known(key: &str) -> bool {
     ) || key.strip_prefix("karpenter.k8s.aws/").is_some_and(|name| AWS_LABELS.contains(&name))
 }
 
+/// Whether the instance type alone decides this label.
+pub fn is_decided_by_type(key: &str) -> bool {
+    is_well_known(key) && !matches!(key, ZONE | ZONE_ID | CAPACITY_TYPE | NODE_POOL | TENANCY)
+}
+
 /// Whether pools may not set this label, and pods cannot ask for a new node by it.
 pub fn is_restricted(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);

@@ -36,8 +36,12 @@ impl Resources {
     }
 
     pub fn add(&mut self, other: &Self) {
+        self.add_times(other, 1);
+    }
+
+    pub fn add_times(&mut self, other: &Self, times: u32) {
         for (name, amount) in other.iter() {
-            self.set(name, self.get(name) + amount);
+            self.set(name, self.get(name) + Quantity::from_nanos(amount.nanos() * i128::from(times)));
         }
     }
 

@@ -1,0 +1,145 @@
+//! Gives each waiting pod the first place that keeps the board valid.
+
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    board::Board,
+    problem::Problem,
+    seating::{Pools, Seating},
+    terms::{Terms, Wishes},
+    topology::Wish,
+};
+
+/// Large pods first packs best, and small pods first fits the most under a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    LargeFirst,
+    SmallFirst,
+}
+
+pub(super) fn sort(problem: &Problem<'_>, board: &mut Board, order: Order) {
+    board.waiting.sort_by(|a, b| {
+        let (first, second) = (&problem.groups[a.group], &problem.groups[b.group]);
+        let rank = |group: &super::problem::Group<'_>| (Reverse(group.batch.shape.priority), !group.tethered, group.options);
+        let size = first.size.total_cmp(&second.size);
+        let size = if order == Order::LargeFirst { size.reverse() } else { size };
+        rank(first).cmp(&rank(second)).then(size).then(a.group.cmp(&b.group))
+    });
+}
+
+pub(super) fn fill(problem: &Problem<'_>, board: &mut Board, terms: &Terms) -> u32 {
+    fill_part(problem, board, terms, 0..board.waiting.len())
+}
+
+/// Places what it can of some of the waiting groups, and says how many pods that was.
+pub(super) fn fill_part(problem: &Problem<'_>, board: &mut Board, terms: &Terms, part: Range<usize>) -> u32 {
+    let mut placed = 0;
+    // One group's pods can open the way for another's, through an affinity or a spread.
+    loop {
+        let before = placed;
+        for position in part.clone() {
+            let waiting = board.waiting[position];
+            let count = place(problem, board, terms, waiting.group, waiting.left);
+            board.waiting[position].left -= count;
+            placed += count;
+        }
+        if placed == before {
+            return placed;
+        }
+    }
+}
+
+fn place(problem: &Problem<'_>, board: &mut Board, terms: &Terms, group: usize, wanted: u32) -> u32 {
+    if problem.groups[group].faulty {
+        return 0;
+    }
+    let has_last_resort = problem.groups[group].welcome != problem.market.offers.everything;
+    let mut placed = 0;
+    for pools in [Pools::Welcoming, Pools::All].into_iter().take(1 + usize::from(has_last_resort)) {
+        while placed < wanted {
+            let (before, wishes) = (placed, keepable_wishes(problem, board, terms, group, pools));
+            let relaxed = wishes.is_empty();
+            let mut seating = Seating::new(problem, terms, group, wishes, pools);
+            while placed < wanted
+                && let Some(spot) = seating.next(board)
+            {
+                seating.take(board, spot);
+                placed += 1;
+            }
+            if relaxed || placed == before {
+                break;
+            }
+        }
+    }
+    placed
+}
+
+/// Each preference that can be met together with the more important ones.
+fn keepable_wishes<'p, 'a>(problem: &'p Problem<'a>, board: &Board, terms: &'p Terms, group: usize, pools: Pools) -> Vec<&'p Wish<'a>> {
+    let mut kept = Vec::new();
+    for wish in problem.groups[group].ties.wishes.iter().filter(|_| terms.wishes != Wishes::Never) {
+        kept.push(wish);
+        if !Seating::new(problem, terms, group, kept.clone(), pools).can_keep_wishes(board) {
+            kept.pop();
+        }
+    }
+    kept
+}
+
+/// Whether one more pod of the group would find a place.
+pub(super) fn has_place(problem: &Problem<'_>, board: &Board, terms: &Terms, group: usize) -> bool {
+    !problem.groups[group].faulty && Seating::new(problem, terms, group, Vec::new(), Pools::All).next(board).is_some()
+}
+
+/// Gives machines the pods that they were launched for. First-fit would not find that packing again, and would launch
+/// for the pods that it leaves over.
+pub(super) fn fill_reserved(problem: &Problem<'_>, board: &mut Board) {
+    let mut reserved = reservations(problem);
+    if reserved.is_empty() {
+        return;
+    }
+    let keys: Vec<_> = board.waiting.iter().map(|waiting| problem.groups[waiting.group].batch.shape.key()).collect();
+    let terms = Terms::default();
+    let mut progress = true;
+    while std::mem::take(&mut progress) {
+        for (position, key) in keys.iter().enumerate() {
+            let group = board.waiting[position].group;
+            let Some(machines) = reserved.get_mut(key.as_str()).filter(|_| !problem.groups[group].faulty) else { continue };
+            let mut seating = Seating::new(problem, &terms, group, Vec::new(), Pools::All);
+            for (machine, places) in machines {
+                while *places > 0 && board.waiting[position].left > 0 && seating.suits_machine(board, *machine) {
+                    board.put_on_machine(problem, group, *machine);
+                    board.waiting[position].left -= 1;
+                    *places -= 1;
+                    progress = true;
+                }
+            }
+        }
+    }
+}
+
+/// By shape key, the machines that still wait for such pods, and for how many.
+fn reservations<'a>(problem: &Problem<'a>) -> BTreeMap<&'a str, Vec<(usize, u32)>> {
+    let mut reserved = BTreeMap::<_, Vec<_>>::new();
+    let mut keys = FxHashMap::default();
+    for &index in &problem.hosts.order {
+        let machine = &problem.snapshot.machines[index];
+        let planned = machine.facts.claim.iter().flat_map(|claim| &claim.planned_pods);
+        let mut places: BTreeMap<_, _> = planned.map(|(key, count)| (key.as_str(), *count)).collect();
+        if places.is_empty() {
+            continue;
+        }
+        for pod in &machine.pods {
+            let key = keys.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| pod.shape.key());
+            if let Some(count) = places.get_mut(key.as_str()) {
+                *count = count.saturating_sub(1);
+            }
+        }
+        for (key, count) in places.into_iter().filter(|(_, count)| *count > 0) {
+            reserved.entry(key).or_default().push((index, count));
+        }
+    }
+    reserved
+}

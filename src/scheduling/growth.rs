@@ -1,0 +1,79 @@
+//! Finds the workloads whose next replica a limit would block.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Plan, apply, board::Board, diagnose::Hearing, first_fit, problem::Problem, terms::Terms};
+use crate::{
+    limits::Source,
+    model::{Pod, PodVolume, Snapshot, Workload},
+};
+
+/// Adds them to the plan's reports.
+pub(super) fn note_risks(problem: &Problem<'_>, board: &Board, plan: &mut Plan) {
+    let tight = tight_pools(problem, board);
+    if tight.is_empty() {
+        return;
+    }
+    let cluster = apply(problem.snapshot, plan);
+    let mut workloads = BTreeMap::<_, (&Arc<Pod>, BTreeSet<&str>)>::new();
+    for machine in cluster.machines.iter().filter(|machine| machine.facts.leaving.is_none()) {
+        let Some(pool) = machine.facts.pool().filter(|pool| tight.contains(pool)) else { continue };
+        for pod in machine.pods.iter().filter(|pod| pod.is_reschedulable()) {
+            let Some(workload) = &pod.shape.workload else { continue };
+            let (newest, pools) = workloads.entry((pod.shape.namespace.as_str(), workload)).or_insert((pod, BTreeSet::new()));
+            *newest = std::cmp::max_by_key(*newest, pod, |pod| (pod.created, &pod.name));
+            pools.insert(pool);
+        }
+    }
+    let replicas: Vec<_> = workloads.values().map(|(pod, _)| next_replica(pod, &cluster)).collect();
+    let probe = Problem::new(&cluster, replicas.iter());
+    let terms = as_expected(&probe);
+    let empty = Board::new(&probe, Vec::new());
+    for (index, group) in probe.groups.iter().enumerate() {
+        let shape = group.batch.shape;
+        let Some(workload) = shape.workload.as_ref().filter(|_| !first_fit::has_place(&probe, &empty, &terms, index)) else { continue };
+        let runs_in = &workloads[&(shape.namespace.as_str(), workload)].1;
+        let mut sources = BTreeSet::new();
+        for (position, pool) in cluster.pools.iter().enumerate().filter(|(_, pool)| runs_in.contains(pool.name.as_str())) {
+            let rejection = Hearing::new(&probe, &empty, index, position).rejection(&terms);
+            for breach in rejection.iter().flat_map(|rejection| rejection.breaches()) {
+                sources.extend([Source::Pool(pool.name.clone()), breach.source.clone()]);
+            }
+        }
+        for report in plan.reports.iter_mut().filter(|report| sources.contains(&report.source)) {
+            report.at_risk.push((shape.namespace.clone(), workload.clone()));
+        }
+    }
+}
+
+/// What claims may take beyond their expected types only makes a pod wait.
+fn as_expected(problem: &Problem<'_>) -> Terms {
+    Terms::within(problem.market.ledger.caps.iter().map(|cap| Some(cap.limit - cap.used)).collect())
+}
+
+/// The pools that can no longer launch each of their offers.
+fn tight_pools<'a>(problem: &Problem<'a>, board: &Board) -> BTreeSet<&'a str> {
+    let (market, offers) = (&problem.market, &problem.market.offers);
+    let terms = as_expected(problem);
+    let pools = problem.snapshot.pools.iter().zip(&offers.pools).filter(|_| terms.is_limited());
+    let tight = pools.filter(|(_, set)| offers.sets.bits(**set).iter().any(|offer| !terms.admits(&board.charged, &[], &market.charge(offer))));
+    tight.map(|(pool, _)| pool.name.as_str()).collect()
+}
+
+/// A StatefulSet's next replica, and any pod's ephemeral volumes, get new claims of the same classes.
+fn next_replica(pod: &Pod, cluster: &Snapshot) -> Arc<Pod> {
+    let is_stateful = matches!(&pod.shape.workload, Some(Workload { kind, .. }) if kind == "StatefulSet");
+    let renew = |volume: &PodVolume| match volume {
+        PodVolume::Claim(claim) if is_stateful && claim.ends_with(&pod.name) => {
+            let known = cluster.storage.claims.get(&(pod.shape.namespace.clone(), claim.clone()));
+            (String::new(), known.and_then(|known| known.storage_class.clone()))
+        }
+        PodVolume::Claim(claim) => (claim.clone(), None),
+        PodVolume::Template { storage_class, .. } => (String::new(), storage_class.clone()),
+    };
+    let volumes = pod.volumes.iter().map(renew).map(|(claim, storage_class)| PodVolume::Template { claim, storage_class });
+    Arc::new(Pod { volumes: volumes.collect(), node_name: None, ..pod.clone() })
+}

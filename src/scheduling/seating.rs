@@ -1,0 +1,289 @@
+//! Finds the next place for a group's pods: on a machine, on a planned node, or on one more node.
+//!
+//! A place that has turned a pod down is not asked again, so a whole group costs one walk over the cluster.
+
+use std::rc::Rc;
+
+use super::{
+    board::{Board, Node, Seat},
+    breadth::{self, Breadth},
+    dimensions::{add, fits},
+    market::Deal,
+    problem::{Group, Problem},
+    sets::Set,
+    terms::{Terms, Wishes},
+    topology::{Accepted, Bound, Lanes, Rule, Wish},
+};
+
+/// Which new nodes may be planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pools {
+    Welcoming,
+    /// Those with a PreferNoSchedule taint too, after the others.
+    All,
+}
+
+pub(super) enum Spot {
+    Machine(usize),
+    /// `node` is `None` for one more node.
+    Node { node: Option<usize>, seat: Rc<Seat>, lane: usize, breadth: Breadth, deal: Rc<Deal> },
+}
+
+/// The offers of one tier in one lane.
+struct Stop {
+    lane: usize,
+    seat: Rc<Seat>,
+    breadth: Breadth,
+    next_node: usize,
+    sold_out: bool,
+}
+
+pub(super) struct Seating<'p, 'a> {
+    problem: &'p Problem<'a>,
+    terms: &'p Terms,
+    index: usize,
+    group: &'p Group<'a>,
+    wishes: Vec<&'p Wish<'a>>,
+    pools: Pools,
+    /// The required ones first.
+    rules: Vec<&'p Rule<'a>>,
+    /// What each rule accepts for the next pod.
+    accepted: Vec<Accepted>,
+    lanes: Lanes,
+    /// By lane.
+    next_machine: Vec<usize>,
+    /// By tier. Most pods never need them.
+    stops: Option<Vec<Vec<Stop>>>,
+    limited: bool,
+}
+
+impl<'p, 'a> Seating<'p, 'a> {
+    /// `wishes` are the preferences that are kept.
+    pub fn new(problem: &'p Problem<'a>, terms: &'p Terms, index: usize, wishes: Vec<&'p Wish<'a>>, pools: Pools) -> Self {
+        let group = &problem.groups[index];
+        let rules = group.ties.rules.iter().chain(wishes.iter().filter_map(|wish| wish.rule())).collect();
+        let lanes = problem.lanes(group);
+        let (next_machine, limited) = (vec![0; lanes.len()], terms.is_limited());
+        Self { problem, terms, index, group, wishes, pools, rules, accepted: Vec::new(), lanes, next_machine, stops: None, limited }
+    }
+
+    pub fn next(&mut self, board: &Board) -> Option<Spot> {
+        self.refresh(board);
+        self.next_machine(board).map(Spot::Machine).or_else(|| self.next_node(board))
+    }
+
+    /// Whether the kept preferences leave a place where they count.
+    pub fn can_keep_wishes(&mut self, board: &Board) -> bool {
+        self.refresh(board);
+        (self.terms.wishes == Wishes::Everywhere && self.next_machine(board).is_some()) || self.next_node(board).is_some()
+    }
+
+    pub fn suits_machine(&mut self, board: &Board, machine: usize) -> bool {
+        self.refresh(board);
+        let topology = &self.problem.topology;
+        let holds = |(rule, accepted): (&&Rule<'_>, &Accepted)| {
+            let domain = topology.domain_of(rule.tally, machine);
+            accepted.holds(domain.map(|domain| topology.count(&board.counts, rule.tally, domain)))
+        };
+        self.machine_takes(board, machine) && self.machine_rules().all(holds)
+    }
+
+    pub fn take(&self, board: &mut Board, spot: Spot) {
+        match spot {
+            Spot::Machine(machine) => board.put_on_machine(self.problem, self.index, machine),
+            Spot::Node { node, seat, lane, breadth, deal } => {
+                let node = node.unwrap_or_else(|| board.add_node(Node::empty(seat.set, breadth, Rc::clone(&deal))));
+                board.set_deal(node, deal);
+                board.nodes[node].breadth = breadth;
+                board.put_on_node(self.problem, &seat, &self.lanes[lane], node);
+            }
+        }
+    }
+
+    fn refresh(&mut self, board: &Board) {
+        self.accepted.clear();
+        self.accepted.extend(self.rules.iter().map(|rule| self.problem.topology.accepted(&board.counts, rule)));
+    }
+
+    fn machine_rules(&self) -> impl Iterator<Item = (&&'p Rule<'a>, &Accepted)> {
+        let count = if self.terms.wishes == Wishes::Everywhere { self.rules.len() } else { self.group.ties.rules.len() };
+        self.rules.iter().zip(&self.accepted).take(count)
+    }
+
+    fn node_rules(&self) -> impl Iterator<Item = (&&'p Rule<'a>, &Accepted)> {
+        self.rules.iter().zip(&self.accepted).filter(|(rule, _)| !rule.is_met_by_daemons())
+    }
+
+    /// How full the lane's domains are for the pod's spreads, or `None` if a rule closes the lane.
+    fn crowd<'r>(&self, board: &Board, lane: usize, rules: impl Iterator<Item = (&'r &'p Rule<'a>, &'r Accepted)>) -> Option<i32>
+    where
+        'p: 'r,
+    {
+        let topology = &self.problem.topology;
+        let mut crowd = 0;
+        for (rule, accepted) in rules.filter(|(rule, _)| !topology.is_per_node(rule)) {
+            let count = topology.count_in(&board.counts, rule, &self.lanes[lane]);
+            if !accepted.holds(count) {
+                return None;
+            }
+            crowd += count.filter(|_| matches!(rule.bound, Bound::Skew { .. })).unwrap_or(0);
+        }
+        Some(crowd)
+    }
+
+    /// Everything but the rules on domains larger than a node.
+    fn machine_takes(&self, board: &Board, machine: usize) -> bool {
+        let (group, topology) = (self.group, &self.problem.topology);
+        let is_wished = |wish: &&Wish<'_>| !matches!(wish, Wish::Nodes(reach) if !reach.admits(machine));
+        fits(&group.need, board.free(machine, group.need.len()))
+            && !board.closed[machine]
+            && group.reach.admits(machine)
+            && (self.terms.wishes != Wishes::Everywhere || self.wishes.iter().all(is_wished))
+            && self.machine_rules().all(|(rule, accepted)| {
+                !topology.is_per_node(rule) || accepted.holds(Some(topology.count(&board.counts, rule.tally, machine as u32)))
+            })
+    }
+
+    fn next_machine(&mut self, board: &Board) -> Option<usize> {
+        let mut best: Option<(i32, usize)> = None;
+        for lane in 0..self.lanes.len() {
+            let rest = &self.lanes[lane].machines[self.next_machine[lane]..];
+            if rest.is_empty() {
+                continue;
+            }
+            let crowd = self.crowd(board, lane, self.machine_rules());
+            let Some(crowd) = crowd.filter(|crowd| best.is_none_or(|(least, _)| *crowd < least)) else { continue };
+            let found = rest.iter().position(|machine| self.machine_takes(board, *machine));
+            self.next_machine[lane] += found.unwrap_or(rest.len());
+            best = found.map(|position| (crowd, rest[position])).or(best);
+        }
+        best.map(|(_, machine)| machine)
+    }
+
+    fn next_node(&mut self, board: &Board) -> Option<Spot> {
+        if self.terms.machines_only {
+            return None;
+        }
+        let mut stops = self.stops.take().unwrap_or_else(|| self.all_stops());
+        let spot = stops.iter_mut().find_map(|tier| {
+            let mut open: Vec<_> =
+                tier.iter_mut().filter_map(|stop| Some((self.crowd(board, stop.lane, self.node_rules())?, stop))).collect();
+            open.sort_by_key(|(crowd, _)| *crowd);
+            let planned = open.iter_mut().find_map(|(_, stop)| self.join(board, stop));
+            planned.or_else(|| open.iter_mut().find_map(|(_, stop)| self.launch(board, stop)))
+        });
+        self.stops = Some(stops);
+        spot
+    }
+
+    fn all_stops(&self) -> Vec<Vec<Stop>> {
+        let (market, group) = (&self.problem.market, self.group);
+        let sets = &market.offers.sets;
+        let wished = self.wishes.iter().fold(group.reach.offers, |set, wish| match wish {
+            Wish::Nodes(reach) => sets.both(set, reach.offers),
+            Wish::Rule(_) => set,
+        });
+        let allowed = self.rules.iter().fold(wished, |set, rule| rule.narrow(market, set));
+        let mut choices = vec![sets.both(allowed, group.welcome)];
+        choices.extend((self.pools == Pools::All).then(|| sets.except(allowed, group.welcome)));
+
+        let tiers = choices.iter().flat_map(|choice| market.tiers.iter().map(|tier| sets.both(*choice, *tier)));
+        let stops_in = |(tier, offers): (usize, Set)| {
+            let stops = self.lanes.iter().enumerate().filter_map(|(index, lane)| {
+                let seat = Seat {
+                    group: self.index,
+                    allowed: sets.both(allowed, lane.offers),
+                    set: sets.both(offers, lane.offers),
+                    tier,
+                    wishes_dropped: group.ties.wishes.len() - self.wishes.len(),
+                    caps: self.caps(),
+                };
+                let cheapest = |breadth| Some(market.frontier(seat.set, breadth, self.limited).holding(&group.need).next()?.price);
+                let tight = self.terms.tight && sets.both(seat.set, market.spot) != Set::EMPTY;
+                let breadths = [Breadth::Full, Breadth::MinValues, Breadth::Any].into_iter().skip(tight.into());
+                let (breadth, price) = { breadths }.find_map(|breadth| Some((breadth, cheapest(breadth)?)))?;
+                let stop = Stop { lane: index, seat: Rc::new(seat), breadth, next_node: 0, sold_out: false };
+                Some(((price, lane.machines.len()), stop))
+            });
+            let mut stops: Vec<_> = stops.collect();
+            stops.sort_by_key(|(rank, _)| *rank);
+            stops.into_iter().map(|(_, stop)| stop).collect()
+        };
+        tiers.enumerate().filter(|(_, offers)| *offers != Set::EMPTY).map(stops_in).collect()
+    }
+
+    fn caps(&self) -> Vec<(usize, i32)> {
+        let caps = self.rules.iter().filter_map(|rule| match rule.bound {
+            Bound::AtMost(most) if self.problem.topology.is_per_node(rule) => {
+                Some((rule.tally, most.saturating_add(self.group.ties.counted_in.contains(&rule.tally).into())))
+            }
+            _ => None,
+        });
+        caps.collect()
+    }
+
+    /// `None` is a node that has no pods yet.
+    fn rules_hold_on(&self, node: Option<&Node>) -> bool {
+        self.node_rules().filter(|(rule, _)| self.problem.topology.is_per_node(rule)).all(|(rule, accepted)| {
+            accepted.holds(Some(node.and_then(|node| node.counts.get(&rule.tally)).copied().unwrap_or(0)))
+        })
+    }
+
+    fn join(&self, board: &Board, stop: &mut Stop) -> Option<Spot> {
+        let mut load = Vec::new();
+        while let Some(node) = board.nodes.get(stop.next_node) {
+            if self.rules_hold_on(Some(node))
+                && let Some((breadth, deal)) = self.grown(board, node, stop, &mut load)
+            {
+                let (node, seat) = (Some(stop.next_node), Rc::clone(&stop.seat));
+                return Some(Spot::Node { node, seat, lane: stop.lane, breadth, deal });
+            }
+            stop.next_node += 1;
+        }
+        None
+    }
+
+    /// What the node becomes with one more pod. `load` is scratch space.
+    fn grown(&self, board: &Board, node: &Node, stop: &Stop, load: &mut Vec<i64>) -> Option<(Breadth, Rc<Deal>)> {
+        let market = &self.problem.market;
+        let set = market.offers.sets.both(node.set, stop.seat.set);
+        if set == Set::EMPTY {
+            return None;
+        }
+        load.clone_from(&node.load);
+        add(load, &self.group.need, 1);
+        if set == node.set && fits(load, &node.deal.room) {
+            return Some((node.breadth, Rc::clone(&node.deal)));
+        }
+        let breadth = node.breadth.min(stop.breadth);
+        let may_differ = self.terms.tight && breadth >= Breadth::MinValues;
+        if !(node.breadth == stop.breadth || may_differ) || !self.may_buy(breadth) {
+            return None;
+        }
+        let frontier = market.frontier(set, breadth, self.limited);
+        Some((breadth, self.terms.pick(&frontier, load, &board.charged, &node.deal.charge)?))
+    }
+
+    fn may_buy(&self, breadth: Breadth) -> bool {
+        breadth >= Breadth::MinValues || (breadth == Breadth::Any && self.problem.snapshot.policies.relax_min_values)
+    }
+
+    fn launch(&self, board: &Board, stop: &mut Stop) -> Option<Spot> {
+        if stop.sold_out || !self.rules_hold_on(None) {
+            return None;
+        }
+        let (market, set, need) = (&self.problem.market, stop.seat.set, &self.group.need);
+        let breadths = [Breadth::Full, Breadth::MinValues, Breadth::Any].into_iter();
+        let usual = breadths.filter(|breadth| *breadth <= stop.breadth && self.may_buy(*breadth)).find_map(|breadth| {
+            Some((breadth, self.terms.pick(&market.frontier(set, breadth, self.limited), need, &board.charged, &[])?))
+        });
+        let found = usual.or_else(|| {
+            let affordable = |offer| self.terms.admits(&board.charged, &[], &market.charge(offer));
+            let demanding = market.offers.sets.both(set, market.with_min_values);
+            Some((Breadth::Tailored, Rc::new(breadth::tailored(market, demanding, need, affordable)?)))
+        });
+        stop.sold_out = found.is_none();
+        let (breadth, deal) = found?;
+        Some(Spot::Node { node: None, seat: Rc::clone(&stop.seat), lane: stop.lane, breadth, deal })
+    }
+}
