@@ -2,6 +2,7 @@
 //!
 //! Choices and durations stay strings: an object written for a newer schema must still be readable, and a value must be
 //! written back in its author's spelling. Likewise, `unknown` maps collect the fields that have no home here.
+#![allow(clippy::duplicated_attributes, reason = "printer columns that share a type are not duplicates")]
 
 mod capacity_limit;
 pub mod condition;

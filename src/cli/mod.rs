@@ -104,13 +104,7 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { command, globals }: Cli) -> Result<ExitCode, Error> {
     match command {
-        Command::Run(settings) => {
-            let runtime = tokio::runtime::Runtime::new()?;
-            let outcome = runtime.block_on(run::run(*settings, &globals.connection));
-            // A planning pass that is still under way must not hold up the exit.
-            runtime.shutdown_background();
-            outcome?;
-        }
+        Command::Run(settings) => run::run(*settings, &globals.connection)?,
         Command::Plan(args) => return plan::plan(&args, &globals),
         Command::Why(args) => why::why(&args, &globals)?,
         Command::Status(args) => status::status(&args, &globals)?,

@@ -34,7 +34,16 @@ pub struct Account {
 impl Account {
     fn new(source: Source, selector: Selector, limits: &Resources) -> Self {
         let (limits, capacity) = (limits.clone(), Resources::default());
-        Self { source, selector, limits, hourly_cost: Price::ZERO, unready_nodes: 0, stalled_nodes: 0, nodes: 0, capacity }
+        Self {
+            source,
+            selector,
+            limits,
+            hourly_cost: Price::ZERO,
+            unready_nodes: 0,
+            stalled_nodes: 0,
+            nodes: 0,
+            capacity,
+        }
     }
 
     pub fn add(&mut self, capacity: &Resources, price: Price, is_up: bool) {
@@ -133,8 +142,8 @@ impl<'a> Ledger<'a> {
             let expected = if counted[cap.account] { own } else { Quantity::ZERO };
             let within = picks.iter().filter(|pick| pick.meets(&self.accounts[cap.account].selector, false));
             let amounts = within.map(|pick| amount(&cap.resource, &pick.kind.capacity, pick.offering.price, false));
-            cap.used = cap.used + expected;
-            cap.admitted = cap.admitted + amounts.fold(expected, Quantity::max);
+            cap.used += expected;
+            cap.admitted += amounts.fold(expected, Quantity::max);
         }
     }
 

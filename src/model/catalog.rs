@@ -62,7 +62,9 @@ impl InstanceType {
 
     pub fn price(&self, zone: &str, capacity_type: CapacityType) -> Option<Price> {
         let mut offerings = self.offerings.iter();
-        offerings.find(|offered| offered.capacity_type == capacity_type && offered.zone == zone).map(|offered| offered.price)
+        offerings
+            .find(|offered| offered.capacity_type == capacity_type && offered.zone == zone)
+            .map(|offered| offered.price)
     }
 }
 
@@ -113,7 +115,9 @@ impl Catalog {
     /// This catalog with estimates replaced by what real nodes reported.
     pub fn corrected(&self, learned: &LearnedShapes) -> Self {
         let overwrite = |estimate: &mut Resources, real: &Resources| {
-            real.iter().filter(|(_, amount)| *amount > Quantity::ZERO).for_each(|(name, amount)| estimate.set(name, amount));
+            real.iter()
+                .filter(|(_, amount)| *amount > Quantity::ZERO)
+                .for_each(|(name, amount)| estimate.set(name, amount));
         };
         let mut catalog = self.clone();
         for instance_type in &mut catalog.instance_types {

@@ -106,7 +106,14 @@ pub fn canonical(key: &str) -> &str {
 pub fn is_well_known(key: &str) -> bool {
     matches!(
         key,
-        ARCH | OS | INSTANCE_TYPE | REGION | ZONE | ZONE_ID | NODE_POOL | CAPACITY_TYPE | "node.kubernetes.io/windows-build"
+        ARCH | OS
+            | INSTANCE_TYPE
+            | REGION
+            | ZONE
+            | ZONE_ID
+            | NODE_POOL
+            | CAPACITY_TYPE
+            | "node.kubernetes.io/windows-build"
     ) || key.strip_prefix("karpenter.k8s.aws/").is_some_and(|name| AWS_LABELS.contains(&name))
 }
 

@@ -74,7 +74,10 @@ pub struct Removal {
 pub enum Leaving {
     /// Tainted for a move that may still be called off.
     Tainted,
-    Deleted { since: Timestamp, removal: Removal },
+    Deleted {
+        since: Timestamp,
+        removal: Removal,
+    },
 }
 
 /// What a claim adds to a machine.

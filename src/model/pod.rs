@@ -172,7 +172,10 @@ impl Pod {
     /// Whether the pod, or its successor, needs room elsewhere when its node goes.
     pub fn is_reschedulable(&self) -> bool {
         let stateful = self.shape.workload.as_ref().is_some_and(|workload| workload.kind == "StatefulSet");
-        !self.is_finished() && (self.deletion.is_none() || stateful) && !self.shape.is_daemon() && !self.shape.is_mirror()
+        !self.is_finished()
+            && (self.deletion.is_none() || stateful)
+            && !self.shape.is_daemon()
+            && !self.shape.is_mirror()
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {

@@ -51,12 +51,21 @@ pub enum NotReady {
     /// The pool's field that headroom does not implement.
     Unsupported(String),
     Deleting,
-    ClassMissing { class: String },
-    ClassNotReady { class: String, reason: String, message: String },
+    ClassMissing {
+        class: String,
+    },
+    ClassNotReady {
+        class: String,
+        reason: String,
+        message: String,
+    },
     /// Its own requirements match no instance type. Only planning finds this out.
     NoInstanceTypes,
     /// Another controller's `Ready` condition says so.
-    Reported { reason: String, message: String },
+    Reported {
+        reason: String,
+        message: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -30,7 +30,13 @@ pub(super) struct Adviser<'p, 'a> {
 }
 
 impl<'p, 'a> Adviser<'p, 'a> {
-    pub fn new(problem: &'p Problem<'a>, solver: &'p Solver<'p, 'a>, board: &'p Board, rooms: &'p Rooms, verdicts: &'p [Verdict]) -> Self {
+    pub fn new(
+        problem: &'p Problem<'a>,
+        solver: &'p Solver<'p, 'a>,
+        board: &'p Board,
+        rooms: &'p Rooms,
+        verdicts: &'p [Verdict],
+    ) -> Self {
         let replans = Cell::new(MOST_PODS / problem.snapshot.pending.len().max(LEAST_PODS));
         Self { problem, solver, board, rooms, verdicts, replans }
     }
@@ -40,7 +46,8 @@ impl<'p, 'a> Adviser<'p, 'a> {
         let problem = self.problem;
         let source = &problem.market.ledger.accounts[account].source;
         // Limits that block a pod together are lifted together.
-        let lists = self.verdicts.iter().flat_map(|verdict| verdict.rejections.iter().flatten()).map(|one| one.breaches());
+        let lists =
+            self.verdicts.iter().flat_map(|verdict| verdict.rejections.iter().flatten()).map(|one| one.breaches());
         let together = lists.filter(|breaches| breaches.iter().any(|breach| breach.source == *source)).flatten();
         let together: BTreeSet<_> = together.map(|breach| &breach.source).collect();
         if together.is_empty() {
@@ -48,7 +55,9 @@ impl<'p, 'a> Adviser<'p, 'a> {
         }
         let ledger = &problem.market.ledger;
         let lifted = self.rooms.iter().zip(&ledger.caps);
-        let lifted: Rooms = lifted.map(|(room, cap)| room.filter(|_| !together.contains(&ledger.accounts[cap.account].source))).collect();
+        let lifted: Rooms = lifted
+            .map(|(room, cap)| room.filter(|_| !together.contains(&ledger.accounts[cap.account].source)))
+            .collect();
 
         // Adding the smallest nodes for the blocked pods often asks for less than the cheapest plan would.
         let mut extended = self.board.clone();
@@ -64,7 +73,8 @@ impl<'p, 'a> Adviser<'p, 'a> {
         let (rooms, cost) = tried.or_else(|| self.tried(account, ample, MOST_BUMPS)).unwrap_or_else(|| {
             // A limit that no plan passes changes nothing, so these values need no trial.
             let fits = self.rooms.iter().zip(&lifted).zip(&unlimited.charged);
-            let suffices = { fits }.all(|((_, kept), charged)| kept.is_none_or(|room| *charged <= room.max(Quantity::ZERO)));
+            let suffices =
+                { fits }.all(|((_, kept), charged)| kept.is_none_or(|room| *charged <= room.max(Quantity::ZERO)));
             let plans = if suffices { vec![unlimited] } else { vec![unlimited, cheapest, &extended] };
             (self.rooms_for(account, &plans), price(if suffices { unlimited } else { &extended }))
         });
@@ -95,13 +105,19 @@ impl<'p, 'a> Adviser<'p, 'a> {
         for _ in 0..attempts {
             let board = self.replan(&rooms)?;
             let verdicts = verdicts(self.problem, &board, &self.solver.unlimited, &rooms);
-            let own = verdicts.iter().flat_map(Verdict::breaches).filter(|breach| breach.source == ledger.accounts[account].source);
+            let own = verdicts
+                .iter()
+                .flat_map(Verdict::breaches)
+                .filter(|breach| breach.source == ledger.accounts[account].source);
             let own: Vec<&Breach> = own.collect();
             if own.is_empty() {
                 return Some((rooms, price(&board)));
             }
             for (index, cap) in ledger.caps.iter().enumerate().filter(|(_, cap)| cap.account == account) {
-                let wanted = own.iter().filter(|breach| breach.resource == cap.resource).map(|breach| breach.used + breach.needed - cap.used);
+                let wanted = own
+                    .iter()
+                    .filter(|breach| breach.resource == cap.resource)
+                    .map(|breach| breach.used + breach.needed - cap.used);
                 rooms[index] = rooms[index].max(wanted.max());
             }
         }

@@ -33,7 +33,13 @@ pub fn apply(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
 
 fn bind(machine: &mut Machine, pods: &[Arc<Pod>]) {
     let node_name = Some(machine.facts.name.clone());
-    let running = |pod: &Arc<Pod>| Pod { node_name: node_name.clone(), phase: Phase::Running, ready: true, deletion: None, ..Pod::clone(pod) };
+    let running = |pod: &Arc<Pod>| Pod {
+        node_name: node_name.clone(),
+        phase: Phase::Running,
+        ready: true,
+        deletion: None,
+        ..Pod::clone(pod)
+    };
     machine.pods.extend(pods.iter().map(running).map(Arc::new));
     machine.pods.sort_by(|a, b| (&a.shape.namespace, &a.name).cmp(&(&b.shape.namespace, &b.name)));
 }

@@ -52,7 +52,8 @@ impl Node {
         let group = &problem.groups[seat.group];
         self.set = problem.market.offers.sets.both(self.set, seat.set);
         add(&mut self.load, &group.need, count.into());
-        for tally in group.ties.counted_in.iter().filter(|tally| problem.topology.tallies[**tally].partition.is_none()) {
+        for tally in group.ties.counted_in.iter().filter(|tally| problem.topology.tallies[**tally].partition.is_none())
+        {
             *self.counts.entry(*tally).or_default() += count as i32;
         }
         match self.pods.last_mut() {
@@ -153,10 +154,10 @@ impl Board {
     }
 
     fn charge(&mut self, deal: &Deal) {
-        deal.charge.iter().for_each(|&(cap, amount)| self.charged[cap] = self.charged[cap] + amount);
+        deal.charge.iter().for_each(|&(cap, amount)| self.charged[cap] += amount);
     }
 
     pub fn refund(&mut self, deal: &Deal) {
-        deal.charge.iter().for_each(|&(cap, amount)| self.charged[cap] = self.charged[cap] - amount);
+        deal.charge.iter().for_each(|&(cap, amount)| self.charged[cap] -= amount);
     }
 }

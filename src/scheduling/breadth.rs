@@ -46,7 +46,8 @@ pub(super) fn deal(market: &Market<'_>, set: Set, offer: usize, breadth: Breadth
         return Some(market.deal(offer, Vec::new()));
     }
     let others = market.by_price(offers.sets.both(set, site.set));
-    let mut scored: Vec<_> = others.iter().map(|other| (kept(offers.room(offer), offers.room(*other)), *other)).collect();
+    let mut scored: Vec<_> =
+        others.iter().map(|other| (kept(offers.room(offer), offers.room(*other)), *other)).collect();
     scored.sort_by(|(a, _), (b, _)| b.total_cmp(a));
     let ranked: Vec<_> = scored.into_iter().map(|(_, other)| other).collect();
     let mut deal = market.deal(offer, if for_pool { companions(market, offer, &ranked)? } else { Vec::new() });
@@ -71,7 +72,10 @@ pub(super) fn tailored(market: &Market<'_>, set: Set, need: &[i64], usable: impl
 
 /// How much of `room` is left when a load must fit `other` too. The worst dimension decides, and the rest break ties.
 fn kept(room: &[i64], other: &[i64]) -> f64 {
-    let shares = room.iter().zip(other).map(|(room, other)| if other < room { *other as f64 / *room.max(&1) as f64 } else { 1.0 });
+    let shares = room
+        .iter()
+        .zip(other)
+        .map(|(room, other)| if other < room { *other as f64 / *room.max(&1) as f64 } else { 1.0 });
     let (worst, sum) = shares.fold((1.0, 0.0), |(worst, sum), share| (share.min(worst), sum + share));
     worst + sum / 100.0
 }
@@ -83,7 +87,8 @@ fn companions(market: &Market<'_>, offer: usize, ranked: &[usize]) -> Option<Vec
         let mut values: BTreeSet<_> = chosen.iter().filter_map(|one| market.offers.label(*one, key)).collect();
         let mut others = ranked.iter().copied();
         while values.len() < wanted {
-            chosen.push(others.find(|other| market.offers.label(*other, key).is_some_and(|value| values.insert(value)))?);
+            chosen
+                .push(others.find(|other| market.offers.label(*other, key).is_some_and(|value| values.insert(value)))?);
         }
     }
     Some(chosen.split_off(1))

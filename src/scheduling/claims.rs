@@ -51,7 +51,8 @@ pub(super) fn new_nodes(problem: &Problem<'_>, board: &Board, terms: &Terms, ros
     let mut charged = board.charged.clone();
     let mut names = Names::new(problem.snapshot);
     let claim = |node: &Node| {
-        let (expected, site, pool) = (&offers.all[node.deal.offer], offers.site(node.deal.offer), offers.pool(node.deal.offer));
+        let (expected, site, pool) =
+            (&offers.all[node.deal.offer], offers.site(node.deal.offer), offers.pool(node.deal.offer));
         let Widest { sites, candidates } = Choice::widest(problem, node, terms, &mut charged);
         let sites = || sites.iter().map(|site| &offers.sites[*site]);
         let mut requests = Resources::default();
@@ -98,7 +99,9 @@ impl<'a> Names<'a> {
     fn next(&mut self, pool: &'a str) -> String {
         let mut names = self.numbers.entry(pool).or_insert(0..).map(|number| format!("{pool}-{number}"));
         let machines = &self.snapshot.machines;
-        names.find(|name| machines.binary_search_by(|machine| machine.facts.name.cmp(name)).is_err()).unwrap_or_default()
+        names
+            .find(|name| machines.binary_search_by(|machine| machine.facts.name.cmp(name)).is_err())
+            .unwrap_or_default()
     }
 }
 
@@ -140,7 +143,9 @@ impl<'c, 'a> Choice<'c, 'a> {
             }
             if fits(&node.load, offers.room(offer)) && !choice.candidates.contains(&offer) {
                 let sites = std::mem::take(&mut choice.sites);
-                choice.candidates.extend(choice.admit(&[offer], &sites).then_some(offer));
+                if choice.admit(&[offer], &sites) {
+                    choice.candidates.push(offer);
+                }
                 choice.sites = sites;
             }
         }
@@ -155,7 +160,8 @@ impl<'c, 'a> Choice<'c, 'a> {
         let offers = &self.problem.market.offers;
         let own = &offers.sites[home];
         let is_kin = |site: &usize| Rc::ptr_eq(&offers.sites[*site].custom, &own.custom);
-        let kin: Vec<_> = (0..home).rev().take_while(is_kin).chain((home + 1..offers.sites.len()).take_while(is_kin)).collect();
+        let kin: Vec<_> =
+            (0..home).rev().take_while(is_kin).chain((home + 1..offers.sites.len()).take_while(is_kin)).collect();
         let types = self.candidates.clone();
         for &site in kin.iter().filter(|site| offers.sites[**site].capacity_type == own.capacity_type) {
             let is_useful = offers.sites[site].offers.clone().any(|offer| self.would_do(offer));
@@ -164,9 +170,12 @@ impl<'c, 'a> Choice<'c, 'a> {
             }
         }
         let zones: Vec<_> = self.sites.iter().map(|site| offers.sites[*site].zone).collect();
-        let is_fallback = |site: &usize| offers.sites[*site].capacity_type > own.capacity_type && zones.contains(&offers.sites[*site].zone);
+        let is_fallback = |site: &usize| {
+            offers.sites[*site].capacity_type > own.capacity_type && zones.contains(&offers.sites[*site].zone)
+        };
         let fallbacks: Vec<_> = kin.into_iter().filter(is_fallback).collect();
-        let is_useful = fallbacks.iter().any(|site| offers.sites[*site].offers.clone().any(|offer| self.would_do(offer)));
+        let is_useful =
+            fallbacks.iter().any(|site| offers.sites[*site].offers.clone().any(|offer| self.would_do(offer)));
         if is_useful && self.admit(&types, &fallbacks) {
             self.sites.extend(fallbacks);
         }

@@ -63,7 +63,8 @@ pub(super) fn agreed_value(key: &str, selectors: &[&Selector]) -> Option<Option<
 pub(super) fn variants(pool: &Pool, interest: &Interest<'_>) -> Vec<Labels> {
     let own = &pool.requirements;
     let named: BTreeSet<_> = own.0.iter().map(|requirement| requirement.key.as_str()).collect();
-    let free: Vec<_> = named.into_iter().filter(|key| is_custom(pool, key) && !pool.labels.contains_key(*key)).collect();
+    let free: Vec<_> =
+        named.into_iter().filter(|key| is_custom(pool, key) && !pool.labels.contains_key(*key)).collect();
     let for_term = |term: &Selector| -> Option<Labels> {
         let mut labels = pool.labels.clone();
         for key in &free {

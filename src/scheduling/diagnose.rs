@@ -40,7 +40,10 @@ impl<'p, 'a> Hearing<'p, 'a> {
 
     /// `None` when the pool could launch a node for the pod. The rooms in `terms` must count claims as expected.
     pub fn rejection(&self, terms: &Terms) -> Option<Rejection> {
-        self.suited().and_then(|set| self.within_topology(set)).and_then(|set| self.launchable(set)).map_or_else(Some, |set| self.limits(set, terms))
+        self.suited()
+            .and_then(|set| self.within_topology(set))
+            .and_then(|set| self.launchable(set))
+            .map_or_else(Some, |set| self.limits(set, terms))
     }
 
     /// As if the pods that it must be near, or level with, had their nodes.
@@ -71,7 +74,8 @@ impl<'p, 'a> Hearing<'p, 'a> {
 
     fn restricted_label(&self) -> Option<Rejection> {
         let fixed = pool_labels(self.pool);
-        let is_futile = |one: &&Requirement| keys::is_restricted(&one.key) && one.key != keys::NODE_CLASS && !one.matches(&fixed);
+        let is_futile =
+            |one: &&Requirement| keys::is_restricted(&one.key) && one.key != keys::NODE_CLASS && !one.matches(&fixed);
         let terms = self.group.batch.shape.node_terms.0.iter();
         let futile: Option<Vec<_>> = terms.map(|term| term.0.iter().find(is_futile)).collect();
         Some(Rejection::PodInvalid(PodFault::RestrictedLabel(futile?.first()?.key.clone())))
@@ -98,10 +102,15 @@ impl<'p, 'a> Hearing<'p, 'a> {
                 Some(value) => (wanted.test.admits(Some(value)), vec![value.clone()]),
                 None if own.clone().next().is_none() && is_custom(pool, key) => (wanted.test.admits(None), Vec::new()),
                 None => {
-                    let listed = own.flat_map(|one| if let Test::In(values) = &one.test { values.as_slice() } else { &[] });
-                    let offered: BTreeSet<_> = listed.filter(|value| pool.requirements.admits(key, Some(value))).cloned().collect();
+                    let listed =
+                        own.flat_map(|one| if let Test::In(values) = &one.test { values.as_slice() } else { &[] });
+                    let offered: BTreeSet<_> =
+                        listed.filter(|value| pool.requirements.admits(key, Some(value))).cloned().collect();
                     let is_coherent = agreed_value(key, &[&pool.requirements]).is_some();
-                    (!is_coherent || agreed_value(key, &[&pool.requirements, term]).is_some(), offered.into_iter().collect())
+                    (
+                        !is_coherent || agreed_value(key, &[&pool.requirements, term]).is_some(),
+                        offered.into_iter().collect(),
+                    )
                 }
             };
             (!agrees).then(|| Rejection::RequirementsConflict { wanted: wanted.clone(), offered })
@@ -114,8 +123,12 @@ impl<'p, 'a> Hearing<'p, 'a> {
         for wanted in term.0.iter().filter(|_| self.offers != Set::EMPTY) {
             let rest = self.both(set, offers.matching(wanted));
             if rest == Set::EMPTY {
-                let values: BTreeSet<_> = offers.sets.bits(set).iter().filter_map(|one| offers.label(one, &wanted.key)).collect();
-                return Rejection::NoInstanceType { wanted: wanted.clone(), offered: values.into_iter().map(str::to_owned).collect() };
+                let values: BTreeSet<_> =
+                    offers.sets.bits(set).iter().filter_map(|one| offers.label(one, &wanted.key)).collect();
+                return Rejection::NoInstanceType {
+                    wanted: wanted.clone(),
+                    offered: values.into_iter().map(str::to_owned).collect(),
+                };
             }
             set = rest;
         }
@@ -133,14 +146,20 @@ impl<'p, 'a> Hearing<'p, 'a> {
         let most = |rooms: &[&[i64]], dimension: usize| rooms.iter().map(|room| room[dimension]).max().unwrap_or(0);
         // A resource that no type has enough of is named before one that only falls short together with others.
         let mut order: Vec<_> = (0..need.len()).collect();
-        order.sort_by_key(|&dimension| (need[dimension] <= most(&rooms, dimension), need[dimension] == 0, most(&rooms, dimension) > 0));
+        order.sort_by_key(|&dimension| {
+            (need[dimension] <= most(&rooms, dimension), need[dimension] == 0, most(&rooms, dimension) > 0)
+        });
         for dimension in order {
             let largest = most(&rooms, dimension);
             rooms.retain(|room| need[dimension] <= room[dimension]);
             if rooms.is_empty() {
                 let resource = dimensions.resources[dimension];
                 let needed = self.group.batch.shape.requests.get(resource);
-                return Err(Rejection::PodTooLarge { resource: resource.to_owned(), needed, largest: dimensions.quantity(dimension, largest.max(0)) });
+                return Err(Rejection::PodTooLarge {
+                    resource: resource.to_owned(),
+                    needed,
+                    largest: dimensions.quantity(dimension, largest.max(0)),
+                });
             }
         }
         Ok(set)
@@ -150,11 +169,16 @@ impl<'p, 'a> Hearing<'p, 'a> {
         let offers = &self.problem.market.offers;
         for port in &self.group.batch.shape.host_ports {
             let daemons = self.problem.snapshot.daemons.iter().zip(&offers.daemons);
-            for (daemon, runs_on) in daemons.filter(|(daemon, _)| daemon.host_ports.iter().any(|own| own.clashes_with(port))) {
+            for (daemon, runs_on) in
+                daemons.filter(|(daemon, _)| daemon.host_ports.iter().any(|own| own.clashes_with(port)))
+            {
                 let rest = offers.sets.except(set, *runs_on);
                 if rest != set && !self.holds_pod(rest) {
                     let name = daemon.workload.as_ref().map_or("", |workload| &workload.name);
-                    return Err(Rejection::HostPortConflict { port: port.clone(), daemon_set: format!("{}/{name}", daemon.namespace) });
+                    return Err(Rejection::HostPortConflict {
+                        port: port.clone(),
+                        daemon_set: format!("{}/{name}", daemon.namespace),
+                    });
                 }
                 set = rest;
             }
@@ -166,7 +190,10 @@ impl<'p, 'a> Hearing<'p, 'a> {
         let (offers, batch) = (&self.problem.market.offers, &self.group.batch);
         if !self.holds_pod(set) {
             let last = super::volumes::attachments(batch.pods[0], &self.problem.snapshot.storage).last();
-            return Err(Rejection::VolumeConflict { claim: last.map_or("", |(claim, _)| claim).to_owned(), wanted: None });
+            return Err(Rejection::VolumeConflict {
+                claim: last.map_or("", |(claim, _)| claim).to_owned(),
+                wanted: None,
+            });
         }
         for (claim, terms) in &batch.volumes.places {
             let rest = self.both(set, offers.matching_any(terms));
@@ -186,7 +213,8 @@ impl<'p, 'a> Hearing<'p, 'a> {
         }
         let at_sites = offers.sites.iter().map(|site| self.both(set, site.set)).filter(|part| *part != Set::EMPTY);
         let shortfalls = at_sites.filter_map(|part| {
-            let fitting: Vec<_> = offers.sets.bits(part).iter().filter(|one| fits(&self.group.need, offers.room(*one))).collect();
+            let fitting: Vec<_> =
+                offers.sets.bits(part).iter().filter(|one| fits(&self.group.need, offers.room(*one))).collect();
             breadth::unmet(market, self.pool, &fitting)
         });
         match shortfalls.max_by_key(|(_, _, found)| *found) {
@@ -216,7 +244,10 @@ impl<'p, 'a> Hearing<'p, 'a> {
             if let Objection::Topology(key, broken) = rule.objection
                 && !self.holds_pod(rest)
             {
-                return Err(Rejection::TopologyUnsatisfiable { key: key.to_owned(), rule: self.refined(rule, key, broken, set) });
+                return Err(Rejection::TopologyUnsatisfiable {
+                    key: key.to_owned(),
+                    rule: self.refined(rule, key, broken, set),
+                });
             }
             set = rest;
         }
@@ -229,7 +260,9 @@ impl<'p, 'a> Hearing<'p, 'a> {
         match rule.bound {
             Bound::AtMost(_) => broken,
             _ if !self.holds_pod(self.both(set, has_key)) => TopologyRule::KeyMissing,
-            Bound::Skew { min_domains, .. } if min_domains > 1 && found < min_domains => TopologyRule::MinDomains { wanted: min_domains, found },
+            Bound::Skew { min_domains, .. } if min_domains > 1 && found < min_domains => {
+                TopologyRule::MinDomains { wanted: min_domains, found }
+            }
             _ => broken,
         }
     }
@@ -244,8 +277,10 @@ impl<'p, 'a> Hearing<'p, 'a> {
             return Ok(available);
         }
         // A failure that somebody must fix is named before a shortage, which passes.
-        let outages = snapshot.outages.iter().filter(|outage| self.holds_pod(self.both(set, market.offers.covered_by(outage))));
-        let Some(outage) = outages.max_by_key(|outage| (outage.kind, &outage.code, std::cmp::Reverse(outage.until))) else {
+        let outages =
+            snapshot.outages.iter().filter(|outage| self.holds_pod(self.both(set, market.offers.covered_by(outage))));
+        let Some(outage) = outages.max_by_key(|outage| (outage.kind, &outage.code, std::cmp::Reverse(outage.until)))
+        else {
             return Ok(available);
         };
         let refusal = CloudRefusal { code: outage.code.clone(), detail: outage.detail.clone(), retry_at: outage.until };
@@ -265,12 +300,15 @@ impl<'p, 'a> Hearing<'p, 'a> {
         }
         let excess = |&(cap, needed): &(usize, Quantity)| {
             let known = &market.ledger.caps[cap];
-            terms.room(cap).map_or(0.0, |room| (charged[cap] + needed - room).as_f64() / (known.used + room).as_f64().max(1e-9))
+            terms
+                .room(cap)
+                .map_or(0.0, |room| (charged[cap] + needed - room).as_f64() / (known.used + room).as_f64().max(1e-9))
         };
         let worst = |deal: &Deal| deal.charge.iter().map(excess).fold(0.0, f64::max);
         let closest = deals.iter().min_by(|a, b| worst(a).total_cmp(&worst(b)))?;
         let passed = closest.charge.iter().filter(|charge| excess(charge) > 0.0);
-        let breaches: Vec<Breach> = passed.map(|&(cap, needed)| market.ledger.breach(cap, charged[cap], needed)).collect();
+        let breaches: Vec<Breach> =
+            passed.map(|&(cap, needed)| market.ledger.breach(cap, charged[cap], needed)).collect();
         (!breaches.is_empty()).then_some(Rejection::LimitExceeded(breaches))
     }
 }

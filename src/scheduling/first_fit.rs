@@ -22,7 +22,8 @@ pub(super) enum Order {
 pub(super) fn sort(problem: &Problem<'_>, board: &mut Board, order: Order) {
     board.waiting.sort_by(|a, b| {
         let (first, second) = (&problem.groups[a.group], &problem.groups[b.group]);
-        let rank = |group: &super::problem::Group<'_>| (Reverse(group.batch.shape.priority), !group.tethered, group.options);
+        let rank =
+            |group: &super::problem::Group<'_>| (Reverse(group.batch.shape.priority), !group.tethered, group.options);
         let size = first.size.total_cmp(&second.size);
         let size = if order == Order::LargeFirst { size.reverse() } else { size };
         rank(first).cmp(&rank(second)).then(size).then(a.group.cmp(&b.group))
@@ -77,7 +78,13 @@ fn place(problem: &Problem<'_>, board: &mut Board, terms: &Terms, group: usize, 
 }
 
 /// Each preference that can be met together with the more important ones.
-fn keepable_wishes<'p, 'a>(problem: &'p Problem<'a>, board: &Board, terms: &'p Terms, group: usize, pools: Pools) -> Vec<&'p Wish<'a>> {
+fn keepable_wishes<'p, 'a>(
+    problem: &'p Problem<'a>,
+    board: &Board,
+    terms: &'p Terms,
+    group: usize,
+    pools: Pools,
+) -> Vec<&'p Wish<'a>> {
     let mut kept = Vec::new();
     for wish in problem.groups[group].ties.wishes.iter().filter(|_| terms.wishes != Wishes::Never) {
         kept.push(wish);
@@ -106,7 +113,9 @@ pub(super) fn fill_reserved(problem: &Problem<'_>, board: &mut Board) {
     while std::mem::take(&mut progress) {
         for (position, key) in keys.iter().enumerate() {
             let group = board.waiting[position].group;
-            let Some(machines) = reserved.get_mut(key.as_str()).filter(|_| !problem.groups[group].faulty) else { continue };
+            let Some(machines) = reserved.get_mut(key.as_str()).filter(|_| !problem.groups[group].faulty) else {
+                continue;
+            };
             let mut seating = Seating::new(problem, &terms, group, Vec::new(), Pools::All);
             for (machine, places) in machines {
                 while *places > 0 && board.waiting[position].left > 0 && seating.suits_machine(board, *machine) {

@@ -23,7 +23,8 @@ pub(super) fn note_risks(problem: &Problem<'_>, board: &Board, plan: &mut Plan) 
         let Some(pool) = machine.facts.pool().filter(|pool| tight.contains(pool)) else { continue };
         for pod in machine.pods.iter().filter(|pod| pod.is_reschedulable()) {
             let Some(workload) = &pod.shape.workload else { continue };
-            let (newest, pools) = workloads.entry((pod.shape.namespace.as_str(), workload)).or_insert((pod, BTreeSet::new()));
+            let (newest, pools) =
+                workloads.entry((pod.shape.namespace.as_str(), workload)).or_insert((pod, BTreeSet::new()));
             *newest = std::cmp::max_by_key(*newest, pod, |pod| (pod.created, &pod.name));
             pools.insert(pool);
         }
@@ -34,10 +35,15 @@ pub(super) fn note_risks(problem: &Problem<'_>, board: &Board, plan: &mut Plan) 
     let empty = Board::new(&probe, Vec::new());
     for (index, group) in probe.groups.iter().enumerate() {
         let shape = group.batch.shape;
-        let Some(workload) = shape.workload.as_ref().filter(|_| !first_fit::has_place(&probe, &empty, &terms, index)) else { continue };
+        let Some(workload) = shape.workload.as_ref().filter(|_| !first_fit::has_place(&probe, &empty, &terms, index))
+        else {
+            continue;
+        };
         let runs_in = &workloads[&(shape.namespace.as_str(), workload)].1;
         let mut sources = BTreeSet::new();
-        for (position, pool) in cluster.pools.iter().enumerate().filter(|(_, pool)| runs_in.contains(pool.name.as_str())) {
+        for (position, pool) in
+            cluster.pools.iter().enumerate().filter(|(_, pool)| runs_in.contains(pool.name.as_str()))
+        {
             let rejection = Hearing::new(&probe, &empty, index, position).rejection(&terms);
             for breach in rejection.iter().flat_map(|rejection| rejection.breaches()) {
                 sources.extend([Source::Pool(pool.name.clone()), breach.source.clone()]);
@@ -59,7 +65,9 @@ fn tight_pools<'a>(problem: &Problem<'a>, board: &Board) -> BTreeSet<&'a str> {
     let (market, offers) = (&problem.market, &problem.market.offers);
     let terms = as_expected(problem);
     let pools = problem.snapshot.pools.iter().zip(&offers.pools).filter(|_| terms.is_limited());
-    let tight = pools.filter(|(_, set)| offers.sets.bits(**set).iter().any(|offer| !terms.admits(&board.charged, &[], &market.charge(offer))));
+    let tight = pools.filter(|(_, set)| {
+        offers.sets.bits(**set).iter().any(|offer| !terms.admits(&board.charged, &[], &market.charge(offer)))
+    });
     tight.map(|(pool, _)| pool.name.as_str()).collect()
 }
 
@@ -74,6 +82,7 @@ fn next_replica(pod: &Pod, cluster: &Snapshot) -> Arc<Pod> {
         PodVolume::Claim(claim) => (claim.clone(), None),
         PodVolume::Template { storage_class, .. } => (String::new(), storage_class.clone()),
     };
-    let volumes = pod.volumes.iter().map(renew).map(|(claim, storage_class)| PodVolume::Template { claim, storage_class });
+    let volumes =
+        pod.volumes.iter().map(renew).map(|(claim, storage_class)| PodVolume::Template { claim, storage_class });
     Arc::new(Pod { volumes: volumes.collect(), node_name: None, ..pod.clone() })
 }

@@ -22,10 +22,12 @@ pub(super) struct Hosts<'a> {
 impl<'a> Hosts<'a> {
     pub fn new(snapshot: &'a Snapshot, dimensions: &Dimensions<'_>) -> Self {
         let mut needs = FxHashMap::default();
-        let daemons: Vec<_> = snapshot.daemons.iter().map(|one| (one.as_ref(), dimensions.need(&one.requests, &[]))).collect();
+        let daemons: Vec<_> =
+            snapshot.daemons.iter().map(|one| (one.as_ref(), dimensions.need(&one.requests, &[]))).collect();
         let mut hosts = Self { free: Vec::new(), order: Vec::new(), awaited: Vec::new() };
         for machine in &snapshot.machines {
-            let mut free = dimensions.room(&machine.facts.allocatable, |driver| attachable(snapshot, dimensions, machine, driver));
+            let mut free =
+                dimensions.room(&machine.facts.allocatable, |driver| attachable(snapshot, dimensions, machine, driver));
             for pod in &machine.pods {
                 let need = needs.entry(Arc::as_ptr(&pod.shape));
                 add(&mut free, need.or_insert_with(|| dimensions.need(&pod.shape.requests, &[])), -1);
@@ -54,7 +56,9 @@ impl<'a> Hosts<'a> {
 }
 
 fn is_awaited(daemon: &PodShape, machine: &Machine) -> bool {
-    let is_own = |shape: &PodShape| shape.is_daemon() && shape.workload == daemon.workload && shape.namespace == daemon.namespace;
+    let is_own = |shape: &PodShape| {
+        shape.is_daemon() && shape.workload == daemon.workload && shape.namespace == daemon.namespace
+    };
     !machine.pods.iter().any(|pod| is_own(&pod.shape))
         && daemon.node_terms.matches(&machine.facts.labels)
         && repelling(&machine.facts.taints, &daemon.tolerations).is_none()

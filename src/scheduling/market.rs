@@ -139,7 +139,8 @@ impl<'a> Market<'a> {
     pub fn frontier(&self, set: Set, breadth: Breadth, limited: bool) -> Rc<Frontier> {
         Rc::clone(self.frontiers.borrow_mut().entry((set, breadth, limited)).or_insert_with(|| {
             let unbeaten = self.unbeaten(set, limited).into_iter();
-            let deals: Vec<_> = unbeaten.filter_map(|offer| breadth::deal(self, set, offer, breadth)).map(Rc::new).collect();
+            let deals: Vec<_> =
+                unbeaten.filter_map(|offer| breadth::deal(self, set, offer, breadth)).map(Rc::new).collect();
             let mut most = deals.first().map(|deal| deal.room.clone()).unwrap_or_default();
             for deal in &deals {
                 most.iter_mut().zip(&deal.room).for_each(|(most, room)| *most = *room.max(most));

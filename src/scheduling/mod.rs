@@ -86,7 +86,10 @@ fn list_leftovers(problem: &Problem<'_>, verdicts: Vec<Verdict>, roster: &mut Ro
     for Verdict { group, count, rejections } in verdicts {
         let (shape, pods) = (problem.groups[group].batch.shape, roster.take(group, count));
         match rejections {
-            Some(rejections) => listed.entry((&shape.namespace, shape.workload.as_ref().ok_or(group), rejections)).or_default().extend(pods),
+            Some(rejections) => listed
+                .entry((&shape.namespace, shape.workload.as_ref().ok_or(group), rejections))
+                .or_default()
+                .extend(pods),
             None => plan.deferred.extend(pods),
         }
     }

@@ -80,7 +80,8 @@ impl<'a> Offers<'a> {
         }
         offers.everything = offers.sets.of(0..offers.all.len());
         for daemon in &snapshot.daemons {
-            let runs_on = offers.sets.both(offers.matching_any(&daemon.node_terms), offers.tolerated(&daemon.tolerations));
+            let runs_on =
+                offers.sets.both(offers.matching_any(&daemon.node_terms), offers.tolerated(&daemon.tolerations));
             let need = dimensions.need(&daemon.requests, &[]);
             for offer in offers.sets.bits(runs_on).iter() {
                 dimensions::add(&mut offers.rooms[offer * offers.width..][..offers.width], &need, -1);

@@ -49,8 +49,14 @@ impl<'a> Reaches<'a> {
         let mut known = self.0.borrow_mut();
         Rc::clone(known.entry(filter).or_insert_with_key(|filter| {
             let tolerated = filter.tolerations.map_or(offers.everything, |tolerations| offers.tolerated(tolerations));
-            let allowed = filter.terms.iter().fold(tolerated, |set, one| offers.sets.both(set, offers.matching_any(one)));
-            Rc::new(Reach { offers: allowed, filter: filter.clone(), snapshot: offers.snapshot, machines: OnceCell::new() })
+            let allowed =
+                filter.terms.iter().fold(tolerated, |set, one| offers.sets.both(set, offers.matching_any(one)));
+            Rc::new(Reach {
+                offers: allowed,
+                filter: filter.clone(),
+                snapshot: offers.snapshot,
+                machines: OnceCell::new(),
+            })
         }))
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     units::Quantity,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PodFault {
     /// The API server would refuse it.
     Refused(String),
@@ -16,14 +16,25 @@ pub enum PodFault {
     ClaimUnusable(String),
     /// Unbound, and with no storage class that waits for the pod.
     ClaimUnbound(String),
-    VolumeMissing { claim: String, volume: String },
-    StorageClassMissing { claim: String, class: String },
+    VolumeMissing {
+        claim: String,
+        volume: String,
+    },
+    StorageClassMissing {
+        claim: String,
+        class: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TopologyRule {
-    Spread { max_skew: u32 },
-    MinDomains { wanted: u32, found: u32 },
+    Spread {
+        max_skew: u32,
+    },
+    MinDomains {
+        wanted: u32,
+        found: u32,
+    },
     Affinity,
     AntiAffinity,
     /// Another pod's anti-affinity keeps it out.
@@ -47,16 +58,39 @@ pub enum Rejection {
     PodUnsupported(String),
     TaintNotTolerated(Taint),
     /// `offered` holds the pool's values for the key, if it sets the label at all.
-    RequirementsConflict { wanted: Requirement, offered: Vec<String> },
+    RequirementsConflict {
+        wanted: Requirement,
+        offered: Vec<String>,
+    },
     /// `wanted` is the requirement that rules out the last type; `offered` holds the values of the types left before it.
-    NoInstanceType { wanted: Requirement, offered: Vec<String> },
+    NoInstanceType {
+        wanted: Requirement,
+        offered: Vec<String>,
+    },
     /// `largest` is the most of `resource` that a type with room for the pod's other requests has, after DaemonSets.
-    PodTooLarge { resource: String, needed: Quantity, largest: Quantity },
-    HostPortConflict { port: HostPort, daemon_set: String },
+    PodTooLarge {
+        resource: String,
+        needed: Quantity,
+        largest: Quantity,
+    },
+    HostPortConflict {
+        port: HostPort,
+        daemon_set: String,
+    },
     /// `wanted` is what the claim's volume asks of a node.
-    VolumeConflict { claim: String, wanted: Option<Requirement> },
-    MinValuesUnmet { key: String, wanted: usize, found: usize },
-    TopologyUnsatisfiable { key: String, rule: TopologyRule },
+    VolumeConflict {
+        claim: String,
+        wanted: Option<Requirement>,
+    },
+    MinValuesUnmet {
+        key: String,
+        wanted: usize,
+        found: usize,
+    },
+    TopologyUnsatisfiable {
+        key: String,
+        rule: TopologyRule,
+    },
     NodePoolNotReady(NotReady),
     NoCapacity(CloudRefusal),
     LaunchFailed(CloudRefusal),

@@ -23,7 +23,8 @@ const COST_OF_A_NODE: f64 = 1e-7;
 const FRUGAL_PRICE_WEIGHT: f64 = 0.02;
 
 pub(super) fn repack(problem: &Problem<'_>, board: &mut Board, terms: &Terms, effort: u64) {
-    let pods = |nodes: &[Node]| nodes.iter().flat_map(|node| &node.pods).map(|(_, count)| u64::from(*count)).sum::<u64>();
+    let pods =
+        |nodes: &[Node]| nodes.iter().flat_map(|node| &node.pods).map(|(_, count)| u64::from(*count)).sum::<u64>();
     let total = pods(&board.nodes).max(1);
     for ((breadth, _), nodes) in independent_parts(problem, std::mem::take(&mut board.nodes)) {
         nodes.iter().for_each(|node| board.refund(&node.deal));
@@ -31,7 +32,9 @@ pub(super) fn repack(problem: &Problem<'_>, board: &mut Board, terms: &Terms, ef
             Breadth::Tailored => None,
             _ => Part::new(problem, &nodes).pack(problem, board, terms, &nodes, effort * pods(&nodes) / total),
         };
-        packed.unwrap_or(nodes).into_iter().for_each(|node| drop(board.add_node(node)));
+        for node in packed.unwrap_or(nodes) {
+board.add_node(node);
+}
     }
 }
 
@@ -87,8 +90,12 @@ fn overlaps(problem: &Problem<'_>, sets: &[Set]) -> Vec<Vec<usize>> {
             classes[offer] = child as u32;
         }
     }
-    let lineage = |class: usize| std::iter::successors(Some(class), |class| Some(tree[*class].0)).take_while(|class| *class != 0);
-    (1..tree.len()).filter(|class| tree[*class].2 > 0).map(|class| lineage(class).map(|one| tree[one].1).collect()).collect()
+    let lineage =
+        |class: usize| std::iter::successors(Some(class), |class| Some(tree[*class].0)).take_while(|class| *class != 0);
+    (1..tree.len())
+        .filter(|class| tree[*class].2 > 0)
+        .map(|class| lineage(class).map(|one| tree[one].1).collect())
+        .collect()
 }
 
 /// Pods that stay together: one, or all on a node that affinities tie to each other.
@@ -143,7 +150,8 @@ impl Part {
                     part.units.len() - 1
                 })
             };
-            let (tethered, free): (Seated, Seated) = node.pods.iter().cloned().partition(|(seat, _)| problem.groups[seat.group].tethered);
+            let (tethered, free): (Seated, Seated) =
+                node.pods.iter().cloned().partition(|(seat, _)| problem.groups[seat.group].tethered);
             let mut units = Vec::new();
             for (seat, count) in free {
                 let one = vec![(Rc::clone(&seat), 1)];
@@ -165,18 +173,31 @@ impl Part {
         let mut caps: Vec<_> = self.units.iter().flat_map(|unit| unit.caps.iter().copied()).collect();
         caps.sort_unstable();
         caps.dedup();
-        let marks_of = |tally: usize| caps.partition_point(|(one, _)| *one < tally)..caps.partition_point(|(one, _)| *one <= tally);
+        let marks_of = |tally: usize| {
+            caps.partition_point(|(one, _)| *one < tally)..caps.partition_point(|(one, _)| *one <= tally)
+        };
         let items = self.units.iter().zip(&self.supply).map(|(unit, supply)| Item {
             need: unit.need.iter().map(|need| *need as f64).collect(),
             count: supply.iter().map(|(_, count)| count).sum(),
-            marks: unit.counts.iter().flat_map(|(tally, count)| marks_of(*tally).map(|mark| (mark, *count as u32))).collect(),
+            marks: unit
+                .counts
+                .iter()
+                .flat_map(|(tally, count)| marks_of(*tally).map(|mark| (mark, *count as u32)))
+                .collect(),
             guards: unit.caps.iter().filter_map(|cap| caps.binary_search(cap).ok()).collect(),
         });
         (items.collect(), caps.iter().map(|(_, cap)| *cap as u32).collect())
     }
 
     /// `board` holds the charges of all other nodes.
-    fn pack(mut self, problem: &Problem<'_>, board: &Board, terms: &Terms, nodes: &[Node], effort: u64) -> Option<Vec<Node>> {
+    fn pack(
+        mut self,
+        problem: &Problem<'_>,
+        board: &Board,
+        terms: &Terms,
+        nodes: &[Node],
+        effort: u64,
+    ) -> Option<Vec<Node>> {
         let (market, breadth) = (&problem.market, nodes[0].breadth);
         let sets = distinct(self.units.iter().map(|unit| unit.set));
         let mut members = FxHashMap::<_, Vec<_>>::default();
@@ -185,10 +206,13 @@ impl Part {
         let mut deals: Vec<_> = nodes.iter().map(|node| Rc::clone(&node.deal)).collect();
         let mut cells = Vec::new();
         for overlap in overlaps(problem, &sets) {
-            let common = overlap.iter().fold(market.offers.everything, |set, one| market.offers.sets.both(set, sets[*one]));
+            let common =
+                overlap.iter().fold(market.offers.everything, |set, one| market.offers.sets.both(set, sets[*one]));
             let first = deals.len();
             let frontier = market.frontier(common, breadth, terms.is_limited());
-            let usable = |deal: &&Rc<Deal>| deal.room.iter().all(|room| *room >= 0) && terms.admits(&board.charged, &[], &deal.charge);
+            let usable = |deal: &&Rc<Deal>| {
+                deal.room.iter().all(|room| *room >= 0) && terms.admits(&board.charged, &[], &deal.charge)
+            };
             deals.extend(frontier.deals.iter().filter(usable).cloned());
             cells.push((overlap.iter().flat_map(|one| &members[&sets[*one]]).copied().collect(), first..deals.len()));
         }
@@ -201,10 +225,12 @@ impl Part {
             cost: deal.price.dollars() + COST_OF_A_NODE + weight * terms.share(&deal.charge),
             charge: deal.charge.iter().copied().filter(|(cap, _)| terms.room(*cap).is_some()).collect(),
         });
-        let allowance = terms.rooms.iter().zip(&board.charged).map(|(room, charged)| room.unwrap_or_default() - *charged);
+        let allowance =
+            terms.rooms.iter().zip(&board.charged).map(|(room, charged)| room.unwrap_or_default() - *charged);
         let (items, caps) = self.items();
         let task = Task::new(items, caps, bins.collect(), cells);
-        let known = std::mem::take(&mut self.contents).into_iter().enumerate().map(|(bin, items)| Filling { bin, items });
+        let known =
+            std::mem::take(&mut self.contents).into_iter().enumerate().map(|(bin, items)| Filling { bin, items });
         let better = packing::improve(&task, known.collect(), allowance.collect(), effort)?;
 
         let everything = market.offers.everything;

@@ -5,7 +5,12 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{Blocking, LimitReport, NewNode, advice::Adviser, board::Board, problem::Problem, verdicts::Verdict};
 use crate::limits::{Account, Breach};
 
-pub(super) fn reports(problem: &Problem<'_>, board: &Board, verdicts: &[Verdict], adviser: &Adviser<'_, '_>) -> Vec<LimitReport> {
+pub(super) fn reports(
+    problem: &Problem<'_>,
+    board: &Board,
+    verdicts: &[Verdict],
+    adviser: &Adviser<'_, '_>,
+) -> Vec<LimitReport> {
     let market = &problem.market;
     let report = |(index, account): (usize, &Account)| {
         let mut account = account.clone();
@@ -15,14 +20,17 @@ pub(super) fn reports(problem: &Problem<'_>, board: &Board, verdicts: &[Verdict]
         let (mut blocked_pods, mut blocking) = (0, BTreeMap::new());
         for verdict in verdicts {
             // A pool answers for every limit in its way, and a CapacityLimit for its own in any pool.
-            let breaches: Vec<&Breach> = match verdict.rejections.as_ref().and_then(|rejections| rejections.get(index)) {
+            let breaches: Vec<&Breach> = match verdict.rejections.as_ref().and_then(|rejections| rejections.get(index))
+            {
                 Some(rejection) => rejection.breaches().iter().collect(),
                 None => verdict.breaches().filter(|breach| breach.source == account.source).collect(),
             };
-            let by_limit: BTreeMap<_, _> = breaches.into_iter().rev().map(|breach| ((&breach.source, &breach.resource), breach)).collect();
+            let by_limit: BTreeMap<_, _> =
+                breaches.into_iter().rev().map(|breach| ((&breach.source, &breach.resource), breach)).collect();
             blocked_pods += if by_limit.is_empty() { 0 } else { verdict.count as usize };
             for (limit, breach) in by_limit {
-                blocking.entry(limit).or_insert_with(|| Blocking { breach: breach.clone(), pods: 0 }).pods += verdict.count as usize;
+                blocking.entry(limit).or_insert_with(|| Blocking { breach: breach.clone(), pods: 0 }).pods +=
+                    verdict.count as usize;
             }
         }
         let mut blocking: Vec<_> = blocking.into_values().collect();

@@ -26,7 +26,13 @@ pub(super) enum Pools {
 pub(super) enum Spot {
     Machine(usize),
     /// `node` is `None` for one more node.
-    Node { node: Option<usize>, seat: Rc<Seat>, lane: usize, breadth: Breadth, deal: Rc<Deal> },
+    Node {
+        node: Option<usize>,
+        seat: Rc<Seat>,
+        lane: usize,
+        breadth: Breadth,
+        deal: Rc<Deal>,
+    },
 }
 
 /// The offers of one tier in one lane.
@@ -59,12 +65,31 @@ pub(super) struct Seating<'p, 'a> {
 
 impl<'p, 'a> Seating<'p, 'a> {
     /// `wishes` are the preferences that are kept.
-    pub fn new(problem: &'p Problem<'a>, terms: &'p Terms, index: usize, wishes: Vec<&'p Wish<'a>>, pools: Pools) -> Self {
+    pub fn new(
+        problem: &'p Problem<'a>,
+        terms: &'p Terms,
+        index: usize,
+        wishes: Vec<&'p Wish<'a>>,
+        pools: Pools,
+    ) -> Self {
         let group = &problem.groups[index];
         let rules = group.ties.rules.iter().chain(wishes.iter().filter_map(|wish| wish.rule())).collect();
         let lanes = problem.lanes(group);
         let (next_machine, limited) = (vec![0; lanes.len()], terms.is_limited());
-        Self { problem, terms, index, group, wishes, pools, rules, accepted: Vec::new(), lanes, next_machine, stops: None, limited }
+        Self {
+            problem,
+            terms,
+            index,
+            group,
+            wishes,
+            pools,
+            rules,
+            accepted: Vec::new(),
+            lanes,
+            next_machine,
+            stops: None,
+            limited,
+        }
     }
 
     pub fn next(&mut self, board: &Board) -> Option<Spot> {
@@ -75,7 +100,8 @@ impl<'p, 'a> Seating<'p, 'a> {
     /// Whether the kept preferences leave a place where they count.
     pub fn can_keep_wishes(&mut self, board: &Board) -> bool {
         self.refresh(board);
-        (self.terms.wishes == Wishes::Everywhere && self.next_machine(board).is_some()) || self.next_node(board).is_some()
+        (self.terms.wishes == Wishes::Everywhere && self.next_machine(board).is_some())
+            || self.next_node(board).is_some()
     }
 
     pub fn suits_machine(&mut self, board: &Board, machine: usize) -> bool {
@@ -106,7 +132,8 @@ impl<'p, 'a> Seating<'p, 'a> {
     }
 
     fn machine_rules(&self) -> impl Iterator<Item = (&&'p Rule<'a>, &Accepted)> {
-        let count = if self.terms.wishes == Wishes::Everywhere { self.rules.len() } else { self.group.ties.rules.len() };
+        let count =
+            if self.terms.wishes == Wishes::Everywhere { self.rules.len() } else { self.group.ties.rules.len() };
         self.rules.iter().zip(&self.accepted).take(count)
     }
 
@@ -115,7 +142,12 @@ impl<'p, 'a> Seating<'p, 'a> {
     }
 
     /// How full the lane's domains are for the pod's spreads, or `None` if a rule closes the lane.
-    fn crowd<'r>(&self, board: &Board, lane: usize, rules: impl Iterator<Item = (&'r &'p Rule<'a>, &'r Accepted)>) -> Option<i32>
+    fn crowd<'r>(
+        &self,
+        board: &Board,
+        lane: usize,
+        rules: impl Iterator<Item = (&'r &'p Rule<'a>, &'r Accepted)>,
+    ) -> Option<i32>
     where
         'p: 'r,
     {
@@ -140,7 +172,8 @@ impl<'p, 'a> Seating<'p, 'a> {
             && group.reach.admits(machine)
             && (self.terms.wishes != Wishes::Everywhere || self.wishes.iter().all(is_wished))
             && self.machine_rules().all(|(rule, accepted)| {
-                !topology.is_per_node(rule) || accepted.holds(Some(topology.count(&board.counts, rule.tally, machine as u32)))
+                !topology.is_per_node(rule)
+                    || accepted.holds(Some(topology.count(&board.counts, rule.tally, machine as u32)))
             })
     }
 
@@ -166,8 +199,10 @@ impl<'p, 'a> Seating<'p, 'a> {
         }
         let mut stops = self.stops.take().unwrap_or_else(|| self.all_stops());
         let spot = stops.iter_mut().find_map(|tier| {
-            let mut open: Vec<_> =
-                tier.iter_mut().filter_map(|stop| Some((self.crowd(board, stop.lane, self.node_rules())?, stop))).collect();
+            let mut open: Vec<_> = tier
+                .iter_mut()
+                .filter_map(|stop| Some((self.crowd(board, stop.lane, self.node_rules())?, stop)))
+                .collect();
             open.sort_by_key(|(crowd, _)| *crowd);
             let planned = open.iter_mut().find_map(|(_, stop)| self.join(board, stop));
             planned.or_else(|| open.iter_mut().find_map(|(_, stop)| self.launch(board, stop)))
@@ -198,7 +233,8 @@ impl<'p, 'a> Seating<'p, 'a> {
                     wishes_dropped: group.ties.wishes.len() - self.wishes.len(),
                     caps: self.caps(),
                 };
-                let cheapest = |breadth| Some(market.frontier(seat.set, breadth, self.limited).holding(&group.need).next()?.price);
+                let cheapest =
+                    |breadth| Some(market.frontier(seat.set, breadth, self.limited).holding(&group.need).next()?.price);
                 let tight = self.terms.tight && sets.both(seat.set, market.spot) != Set::EMPTY;
                 let breadths = [Breadth::Full, Breadth::MinValues, Breadth::Any].into_iter().skip(tight.into());
                 let (breadth, price) = { breadths }.find_map(|breadth| Some((breadth, cheapest(breadth)?)))?;

@@ -42,7 +42,8 @@ impl<'p, 'a> Solver<'p, 'a> {
         let mut enforced = vec![None; rooms.len()];
         let mut board = self.unlimited.clone();
         for round in 1.. {
-            let is_passed = |cap: &usize| rooms[*cap].is_some_and(|room| board.charged[*cap] > room.max(Quantity::ZERO));
+            let is_passed =
+                |cap: &usize| rooms[*cap].is_some_and(|room| board.charged[*cap] > room.max(Quantity::ZERO));
             let passed: Vec<_> = (0..rooms.len()).filter(|cap| enforced[*cap].is_none()).filter(is_passed).collect();
             if passed.is_empty() {
                 break;
@@ -58,7 +59,8 @@ impl<'p, 'a> Solver<'p, 'a> {
 
     fn limited(&self, terms: &Terms) -> Board {
         let frugal = Terms { frugal: true, tight: true, ..terms.clone() };
-        let has_wishes = self.start.waiting.iter().any(|waiting| !self.problem.groups[waiting.group].ties.wishes.is_empty());
+        let has_wishes =
+            self.start.waiting.iter().any(|waiting| !self.problem.groups[waiting.group].ties.wishes.is_empty());
         let mut attempts = vec![(Order::LargeFirst, frugal.clone()), (Order::SmallFirst, frugal.clone())];
         if has_wishes && terms.wishes == Wishes::OnNewNodes {
             attempts.push((Order::SmallFirst, Terms { wishes: Wishes::Never, ..frugal }));
@@ -84,7 +86,8 @@ impl<'p, 'a> Solver<'p, 'a> {
         let mut board = self.start.clone();
         first_fit::sort(problem, &mut board, order);
         let priority = |group: usize| problem.groups[group].batch.shape.priority;
-        let bands: Vec<_> = board.waiting.chunk_by(|a, b| priority(a.group) == priority(b.group)).map(<[_]>::len).collect();
+        let bands: Vec<_> =
+            board.waiting.chunk_by(|a, b| priority(a.group) == priority(b.group)).map(<[_]>::len).collect();
         let hopeless = self.unlimited.left(problem);
         let mut end = 0;
         for band in &bands {

@@ -45,17 +45,25 @@ impl Terms {
 
     /// Whether a node may swap the charge `old` for `new`, when `charged` is what all planned nodes take.
     pub fn admits(&self, charged: &[Quantity], old: &[(usize, Quantity)], new: &[(usize, Quantity)]) -> bool {
-        new.iter().all(|&(cap, amount)| self.room(cap).is_none_or(|room| charged[cap] - share_of(old, cap) + amount <= room))
+        new.iter()
+            .all(|&(cap, amount)| self.room(cap).is_none_or(|room| charged[cap] - share_of(old, cap) + amount <= room))
     }
 
     /// The sum of a charge's shares of what is left.
     pub fn share(&self, charge: &Charge) -> f64 {
-        let shares = charge.iter().filter_map(|&(cap, amount)| Some(amount.as_f64() / self.room(cap)?.as_f64().max(1e-9)));
+        let shares =
+            charge.iter().filter_map(|&(cap, amount)| Some(amount.as_f64() / self.room(cap)?.as_f64().max(1e-9)));
         shares.sum()
     }
 
     /// The best deal for a node that holds `load` and is charged `old` so far.
-    pub fn pick(&self, frontier: &Frontier, load: &[i64], charged: &[Quantity], old: &[(usize, Quantity)]) -> Option<Rc<Deal>> {
+    pub fn pick(
+        &self,
+        frontier: &Frontier,
+        load: &[i64],
+        charged: &[Quantity],
+        old: &[(usize, Quantity)],
+    ) -> Option<Rc<Deal>> {
         let mut deals = frontier.holding(load).filter(|deal| self.admits(charged, old, &deal.charge));
         let best = match self.frugal {
             true => deals.min_by(|a, b| self.share(&a.charge).total_cmp(&self.share(&b.charge))),

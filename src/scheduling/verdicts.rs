@@ -2,7 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::{Rejection, board::Board, diagnose::Hearing, first_fit, problem::Problem, terms::{Rooms, Terms}};
+use super::{
+    Rejection,
+    board::Board,
+    diagnose::Hearing,
+    first_fit,
+    problem::Problem,
+    terms::{Rooms, Terms},
+};
 use crate::limits::Breach;
 
 /// Some pods of one group.
@@ -33,7 +40,9 @@ pub(super) fn verdicts(problem: &Problem<'_>, board: &Board, unlimited: &Board, 
     }
     let (left, still_left, hopeless) = (board.left(problem), launched.left(problem), unlimited.left(problem));
     let hear = |board: &Board, group: usize| -> Option<Vec<Rejection>> {
-        (0..problem.snapshot.pools.len()).map(|pool| Hearing::new(problem, board, group, pool).rejection(&terms)).collect()
+        (0..problem.snapshot.pools.len())
+            .map(|pool| Hearing::new(problem, board, group, pool).rejection(&terms))
+            .collect()
     };
     let (mut blocked, mut others) = (Vec::new(), Vec::new());
     for group in (0..left.len()).filter(|group| left[*group] > 0) {
@@ -62,7 +71,9 @@ fn blame_for_followers(problem: &Problem<'_>, board: &Board, terms: &Terms, bloc
             }
             let group = blocked[index].group;
             let rules = &problem.groups[group].ties.rules;
-            let is_awaited = |other: &&Verdict| rules.iter().any(|rule| problem.groups[other.group].ties.counted_in.contains(&rule.tally));
+            let is_awaited = |other: &&Verdict| {
+                rules.iter().any(|rule| problem.groups[other.group].ties.counted_in.contains(&rule.tally))
+            };
             let mut awaited = blocked.iter().filter(is_awaited).flat_map(|other| other.rejections.iter().flatten());
             let Some(theirs) = awaited.find(|rejection| !rejection.breaches().is_empty()).cloned() else { continue };
             for (pool, rejection) in blocked[index].rejections.iter_mut().flatten().enumerate() {
@@ -70,7 +81,12 @@ fn blame_for_followers(problem: &Problem<'_>, board: &Board, terms: &Terms, bloc
                     let own = Hearing::new(problem, board, group, pool).rejection_apart_from_topology(terms);
                     if own.as_ref().is_none_or(|own| !own.breaches().is_empty()) {
                         let mut breaches = theirs.breaches().to_vec();
-                        let is_new = |one: &&Breach| !theirs.breaches().iter().any(|known| (&known.source, &known.resource) == (&one.source, &one.resource));
+                        let is_new = |one: &&Breach| {
+                            !theirs
+                                .breaches()
+                                .iter()
+                                .any(|known| (&known.source, &known.resource) == (&one.source, &one.resource))
+                        };
                         breaches.extend(own.iter().flat_map(Rejection::breaches).filter(is_new).cloned());
                         *rejection = Rejection::LimitExceeded(breaches);
                         progress = true;

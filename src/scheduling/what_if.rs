@@ -41,7 +41,10 @@ impl<'a> WhatIf<'a> {
         let is_movable = |pod: &&Arc<Pod>| pod.is_reschedulable();
         let managed = snapshot.machines.iter().filter(|machine| machine.facts.pool().is_some());
         let mut groups: FxHashMap<_, _> = snapshot.pending.iter().map(|pod| (Arc::as_ptr(pod), 0)).collect();
-        let bound = managed.flat_map(|machine| &machine.pods).filter(is_movable).filter(|pod| !groups.contains_key(&Arc::as_ptr(pod)));
+        let bound = managed
+            .flat_map(|machine| &machine.pods)
+            .filter(is_movable)
+            .filter(|pod| !groups.contains_key(&Arc::as_ptr(pod)));
         let problem = Problem::new(snapshot, snapshot.pending.iter().chain(bound));
         for (index, group) in problem.groups.iter().enumerate() {
             groups.extend(group.batch.pods.iter().map(|pod| (Arc::as_ptr(pod), index)));
@@ -66,13 +69,19 @@ impl<'a> WhatIf<'a> {
         if ceiling.is_some_and(|ceiling| self.must_cost(&start, ceiling)) {
             return None;
         }
-        let moving: Vec<_> = machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
+        let moving: Vec<_> =
+            machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
         let terms = Terms::within(problem.market.ledger.rooms(&moving).into_iter().map(Some).collect());
         let effort = EFFORTS[usize::from(machines.len() > 1)];
         let solver = Solver::new(problem, start, Wishes::Everywhere, effort);
-        let is_good = |board: &Board| board.is_done() && (board.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(board) < ceiling));
+        let is_good = |board: &Board| {
+            board.is_done() && (board.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(board) < ceiling))
+        };
         // Limits can lower the price only by sending pods to a pool that they prefer less.
-        let board = Some(&solver).filter(|solver| solver.unlimited.is_done()).map(|solver| solver.within(&terms.rooms)).filter(is_good)?;
+        let board = Some(&solver)
+            .filter(|solver| solver.unlimited.is_done())
+            .map(|solver| solver.within(&terms.rooms))
+            .filter(is_good)?;
         let mut roster = Roster::new(pods);
         let existing = claims::placements(&board, &mut roster);
         Some(Relocation { nodes: claims::new_nodes(problem, &board, &terms, &mut roster), existing })
@@ -99,7 +108,8 @@ impl<'a> WhatIf<'a> {
         let terms = Terms { machines_only: true, ..Terms::default() };
         board.waiting.iter().any(|waiting| {
             let group = &problem.groups[waiting.group];
-            let frontier = market.frontier(market.offers.sets.both(group.reach.offers, market.available), Breadth::Any, false);
+            let frontier =
+                market.frontier(market.offers.sets.both(group.reach.offers, market.available), Breadth::Any, false);
             let is_dear = frontier.holding(&group.need).next().is_none_or(|deal| deal.price >= price);
             is_dear && group.ties.rules.is_empty() && !first_fit::has_place(problem, board, &terms, waiting.group)
         })

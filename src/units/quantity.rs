@@ -61,7 +61,8 @@ impl Quantity {
         if resource == "hourly-cost" {
             return self.as_f64().to_string();
         }
-        let bytes = matches!(resource, "memory" | "ephemeral-storage" | "storage") || resource.starts_with("hugepages-");
+        let bytes =
+            matches!(resource, "memory" | "ephemeral-storage" | "storage") || resource.starts_with("hugepages-");
         let exact = (1..=BINARY_SUFFIXES.len()).rev().map(|power| (power, NANOS << (10 * power)));
         match exact.into_iter().find(|(_, step)| bytes && self.0 != 0 && self.0 % step == 0) {
             Some((power, step)) => format!("{}{}", self.0 / step, BINARY_SUFFIXES[power - 1]),
@@ -84,7 +85,8 @@ fn scale(suffix: &str) -> Option<(i32, u32)> {
 
 fn parse_nanos(text: &str) -> Option<i128> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (number, suffix) = unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
+    let (number, suffix) =
+        unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if whole.len() + fraction.len() == 0 {
         return None;

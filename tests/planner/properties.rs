@@ -58,7 +58,7 @@ fn launched(outcome: &Outcome) -> Snapshot {
 
 fn edit_limits(snapshot: &mut Snapshot, edit: impl Fn(&Source, &mut Resources)) {
     for pool in snapshot.pools.iter_mut().map(Arc::make_mut) {
-        edit(&Source::NodePool(pool.name.clone()), &mut pool.limits);
+        edit(&Source::Pool(pool.name.clone()), &mut pool.limits);
     }
     for cap in snapshot.capacity_limits.iter_mut().map(Arc::make_mut) {
         edit(&Source::CapacityLimit(cap.name.clone()), &mut cap.limits);

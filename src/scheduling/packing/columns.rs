@@ -32,15 +32,23 @@ pub(super) fn least_work(task: &Task) -> u64 {
     200_000 + 1_000 * (task.items.len() as u64).pow(2)
 }
 
-pub(super) fn pack(filler: &mut Filler<'_>, seeds: impl Iterator<Item = Filling>, mut allowance: Allowance, mut ceiling: f64, end: u64) -> Found {
+pub(super) fn pack(
+    filler: &mut Filler<'_>,
+    seeds: impl Iterator<Item = Filling>,
+    mut allowance: Allowance,
+    mut ceiling: f64,
+    end: u64,
+) -> Found {
     let task = filler.task;
     let mut left: Vec<_> = task.items.iter().map(|item| item.count).collect();
-    let bins = task.cells.iter().enumerate().flat_map(|(index, cell)| cell.bins.clone().map(move |bin| (1.0, bin, index)));
+    let bins =
+        task.cells.iter().enumerate().flat_map(|(index, cell)| cell.bins.clone().map(move |bin| (1.0, bin, index)));
     let mut generator = Generator { pool: seeds.collect(), bins: bins.collect(), stand_in: 2.0 * ceiling };
     let mut found = Found { packing: None, values: Vec::new(), bound: 0.0 };
     let mut bought = Vec::new();
     while left.iter().any(|count| *count > 0) {
-        let (programme, values) = generator.solve(filler, &left, &allowance, filler.work + end.saturating_sub(filler.work) / 2);
+        let (programme, values) =
+            generator.solve(filler, &left, &allowance, filler.work + end.saturating_sub(filler.work) / 2);
         if bought.is_empty() {
             (found.values, found.bound) = (values, programme.cost().min(ceiling));
         }
@@ -50,7 +58,8 @@ pub(super) fn pack(filler: &mut Filler<'_>, seeds: impl Iterator<Item = Filling>
         }
         let mut mix: Vec<_> = programme.bought().filter(|(_, amount)| *amount > 1e-6).collect();
         if mix.iter().map(|(_, amount)| amount).sum::<f64>() <= ENDGAME_BINS
-            && let Some(rest) = search::cheapest(filler, &mut left, allowance.clone(), ceiling - spent, ENDGAME_WORK, None)
+            && let Some(rest) =
+                search::cheapest(filler, &mut left, allowance.clone(), ceiling - spent, ENDGAME_WORK, None)
         {
             ceiling = spent + task.cost(&rest);
             found.packing = Some([bought.clone(), rest].concat());
@@ -90,12 +99,22 @@ struct Generator {
 
 impl Generator {
     /// Returns the programme for what is left, and its price of each item.
-    fn solve(&mut self, filler: &mut Filler<'_>, left: &[u32], allowance: &Allowance, end: u64) -> (Covering, Vec<f64>) {
+    fn solve(
+        &mut self,
+        filler: &mut Filler<'_>,
+        left: &[u32],
+        allowance: &Allowance,
+        end: u64,
+    ) -> (Covering, Vec<f64>) {
         let task = filler.task;
         let items: Vec<_> = (0..left.len()).filter(|item| left[*item] > 0).collect();
-        let mut programme = Covering::new(&items.iter().map(|item| (f64::from(left[*item]), self.stand_in)).collect::<Vec<_>>());
+        let mut programme =
+            Covering::new(&items.iter().map(|item| (f64::from(left[*item]), self.stand_in)).collect::<Vec<_>>());
         let column = |filling: &Filling| {
-            let rows = filling.items.iter().filter_map(|(item, count)| Some((items.binary_search(item).ok()?, f64::from(*count))));
+            let rows = filling
+                .items
+                .iter()
+                .filter_map(|(item, count)| Some((items.binary_search(item).ok()?, f64::from(*count))));
             Column { cost: task.bins[filling.bin].cost, rows: rows.collect() }
         };
         let mut known = FxHashSet::default();
@@ -110,17 +129,20 @@ impl Generator {
         loop {
             filler.work += programme.solve();
             items.iter().zip(&programme.duals).for_each(|(item, dual)| values[*item] = dual.max(0.0));
-            let admitted = |cell: &super::Cell| items.iter().copied().filter(|item| cell.admits[*item]).collect::<Vec<_>>();
+            let admitted =
+                |cell: &super::Cell| items.iter().copied().filter(|item| cell.admits[*item]).collect::<Vec<_>>();
             let admitted: Vec<_> = task.cells.iter().map(admitted).collect();
             let before = self.pool.len();
             // Once its work is spent, a rough answer must do, but no item may be left without a filling.
             let hurried = filler.work > end;
-            for (count, thorough) in [(PROMISING, false), (PROMISING, true), (usize::MAX, false), (3 * PROMISING, true)] {
+            for (count, thorough) in [(PROMISING, false), (PROMISING, true), (usize::MAX, false), (3 * PROMISING, true)]
+            {
                 if self.pool.len() > before || (hurried && values.iter().all(|value| *value < self.stand_in * 0.9)) {
                     break;
                 }
                 for (rate, bin, cell) in self.bins.iter_mut().take(count) {
-                    let filling = filler.fill(*bin, None, Stock { items: &admitted[*cell], left, values: &values }, thorough);
+                    let filling =
+                        filler.fill(*bin, None, Stock { items: &admitted[*cell], left, values: &values }, thorough);
                     *rate = filling.as_ref().map_or(0.0, |filling| filling.value(&values) / task.bins[*bin].cost);
                     if let Some(mut filling) = filling.filter(|_| *rate > WORTHWHILE) {
                         clip(&mut filling, left);

@@ -67,9 +67,10 @@ impl<'t> Filler<'t> {
     /// Whether the marks let all that is left of the items share one bin.
     pub fn may_share(&mut self, items: &[usize], left: &[u32]) -> bool {
         let shares = self.task.caps.is_empty()
-            || items.iter().filter(|item| left[**item] > 0).all(|&item| {
-                (self.permitted(item) >= left[item]).then(|| self.add(item, left[item])).is_some()
-            });
+            || items
+                .iter()
+                .filter(|item| left[**item] > 0)
+                .all(|&item| (self.permitted(item) >= left[item]).then(|| self.add(item, left[item])).is_some());
         self.empty();
         shares
     }
@@ -133,7 +134,9 @@ impl<'t> Filler<'t> {
     fn top_up(&mut self, stock: Stock<'_>) {
         let mut live = std::mem::take(&mut self.live);
         live.clear();
-        live.extend(stock.items.iter().filter(|item| stock.left[**item] > self.taken[**item] && stock.values[**item] > 0.0));
+        live.extend(
+            stock.items.iter().filter(|item| stock.left[**item] > self.taken[**item] && stock.values[**item] > 0.0),
+        );
         self.work += 8 + stock.items.len() as u64 / 2;
         loop {
             self.work += 4 + live.len() as u64;
@@ -176,7 +179,8 @@ impl<'t> Filler<'t> {
                 self.remove(out, dropped);
                 self.work += stock.items.len() as u64;
                 for &item in stock.items.iter().filter(|item| **item != out) {
-                    let gain = |copies: u32| stock.values[item] * f64::from(copies) - stock.values[out] * f64::from(dropped);
+                    let gain =
+                        |copies: u32| stock.values[item] * f64::from(copies) - stock.values[out] * f64::from(dropped);
                     let copies = self.fitting(item).min(stock.left[item] - self.taken[item]);
                     if gain(copies) > best.0 {
                         let copies = copies.min(self.permitted(item));

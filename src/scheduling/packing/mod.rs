@@ -113,11 +113,11 @@ impl Allowance {
     }
 
     fn spend(&mut self, bin: &Bin) {
-        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] = self.0[cap] - amount);
+        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] -= amount);
     }
 
     fn refund(&mut self, bin: &Bin) {
-        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] = self.0[cap] + amount);
+        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] += amount);
     }
 }
 

@@ -15,7 +15,14 @@ const WORK_PER_ROUND: u64 = 120_000;
 const PATIENCE: u64 = 200;
 
 /// Empties a few bins at a time, wasteful ones most often, and keeps any cheaper packing of their items.
-pub(super) fn refine(filler: &mut Filler<'_>, packing: &mut Vec<Filling>, mut allowance: Allowance, values: &[f64], enough: f64, end: u64) {
+pub(super) fn refine(
+    filler: &mut Filler<'_>,
+    packing: &mut Vec<Filling>,
+    mut allowance: Allowance,
+    values: &[f64],
+    enough: f64,
+    end: u64,
+) {
     let task = filler.task;
     packing.iter().for_each(|filling| allowance.spend(&task.bins[filling.bin]));
     let copies: u64 = task.items.iter().map(|item| u64::from(item.count)).sum();
@@ -49,7 +56,14 @@ pub(super) fn refine(filler: &mut Filler<'_>, packing: &mut Vec<Filling>, mut al
 }
 
 /// A packing of `left` that costs less than `ceiling`. With `rng`, fillings differ from one call to the next.
-pub(super) fn cheapest(filler: &mut Filler<'_>, left: &mut [u32], allowance: Allowance, ceiling: f64, work: u64, rng: Option<&mut Rng>) -> Option<Vec<Filling>> {
+pub(super) fn cheapest(
+    filler: &mut Filler<'_>,
+    left: &mut [u32],
+    allowance: Allowance,
+    ceiling: f64,
+    work: u64,
+    rng: Option<&mut Rng>,
+) -> Option<Vec<Filling>> {
     let task = filler.task;
     let mut items: Vec<_> = (0..left.len()).filter(|item| left[*item] > 0).collect();
     let rates = values::fluid(task, &items, left);
@@ -72,7 +86,16 @@ pub(super) fn cheapest(filler: &mut Filler<'_>, left: &mut [u32], allowance: All
     filler.work += (left.len() / 8 + task.cells.len() * items.len()) as u64;
     let end = filler.work + work;
     let setting = Setting { items, cells, rates, values, tastes };
-    let mut search = Search { filler, setting: &setting, left, allowance, path: Vec::new(), best: None, ceiling: ceiling - NOISE, end };
+    let mut search = Search {
+        filler,
+        setting: &setting,
+        left,
+        allowance,
+        path: Vec::new(),
+        best: None,
+        ceiling: ceiling - NOISE,
+        end,
+    };
     search.finish(0.0);
     search.descend(0.0);
     search.best
@@ -113,7 +136,9 @@ impl Search<'_, '_> {
         let whole = cells.iter().filter(|cell| items.iter().all(|item| self.left[*item] == 0 || cell.admits[*item]));
         let holding = whole.flat_map(|cell| cell.bins.iter().copied()).filter(|bin| {
             let bin = &task.bins[*bin];
-            spent + bin.cost < self.ceiling && demand.iter().zip(&bin.room).all(|(need, room)| need <= room) && self.allowance.covers(bin)
+            spent + bin.cost < self.ceiling
+                && demand.iter().zip(&bin.room).all(|(need, room)| need <= room)
+                && self.allowance.covers(bin)
         });
         let cheapest = holding.min_by(|a, b| task.bins[*a].cost.total_cmp(&task.bins[*b].cost));
         self.filler.work += (2 * items.len() + cells.iter().map(|cell| cell.bins.len()).sum::<usize>() / 2) as u64;
@@ -128,7 +153,9 @@ impl Search<'_, '_> {
     fn descend(&mut self, spent: f64) {
         let (task, setting) = (self.filler.task, self.setting);
         let Setting { items, cells, rates, values, tastes } = setting;
-        let (Some(&seed), Some(&width)) = (items.iter().find(|item| self.left[**item] > 0), WIDTHS.get(self.path.len())) else {
+        let (Some(&seed), Some(&width)) =
+            (items.iter().find(|item| self.left[**item] > 0), WIDTHS.get(self.path.len()))
+        else {
             return;
         };
         let demand = values::demand(task, items, |item| self.left[item]);

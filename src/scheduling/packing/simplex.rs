@@ -22,7 +22,8 @@ impl Covering {
     pub fn new(rows: &[(f64, f64)]) -> Self {
         let size = rows.len();
         let surpluses = (0..size).map(|row| Column { cost: 0.0, rows: vec![(row, -1.0)] });
-        let stand_ins = rows.iter().enumerate().map(|(row, (_, price))| Column { cost: *price, rows: vec![(row, 1.0)] });
+        let stand_ins =
+            rows.iter().enumerate().map(|(row, (_, price))| Column { cost: *price, rows: vec![(row, 1.0)] });
         Self {
             size,
             columns: surpluses.chain(stand_ins).collect(),
@@ -44,7 +45,10 @@ impl Covering {
 
     /// The columns in use, numbered in the order in which they were added, with their amounts.
     pub fn bought(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.basis.iter().zip(&self.amounts).filter_map(|(column, amount)| Some((column.checked_sub(2 * self.size)?, *amount)))
+        self.basis
+            .iter()
+            .zip(&self.amounts)
+            .filter_map(|(column, amount)| Some((column.checked_sub(2 * self.size)?, *amount)))
     }
 
     /// Returns the work that it took.
@@ -76,10 +80,13 @@ impl Covering {
         let size = self.size;
         let along = |line: &[f64]| self.columns[entering].rows.iter().map(|(row, amount)| line[*row] * amount).sum();
         let direction: Vec<f64> = self.inverse.chunks(size).map(along).collect();
-        let steps = (0..size).filter(|row| direction[*row] > 1e-7).map(|row| (self.amounts[row].max(0.0) / direction[row], row));
+        let steps = (0..size)
+            .filter(|row| direction[*row] > 1e-7)
+            .map(|row| (self.amounts[row].max(0.0) / direction[row], row));
         let Some((step, leaving)) = steps.min_by(|a, b| a.0.total_cmp(&b.0)) else { return false };
 
-        let line: Vec<_> = self.inverse[leaving * size..][..size].iter().map(|entry| entry / direction[leaving]).collect();
+        let line: Vec<_> =
+            self.inverse[leaving * size..][..size].iter().map(|entry| entry / direction[leaving]).collect();
         for (row, other) in self.inverse.chunks_mut(size).enumerate().filter(|(row, _)| direction[*row] != 0.0) {
             other.iter_mut().zip(&line).for_each(|(entry, pivot)| *entry -= direction[row] * pivot);
             self.amounts[row] -= direction[row] * step;

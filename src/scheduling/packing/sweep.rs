@@ -41,7 +41,12 @@ impl Queue {
 }
 
 /// Copies items from the front for as long as `more` says so, and drops those that are used up.
-fn take_front(queue: &mut VecDeque<usize>, left: &[u32], window: &mut Vec<usize>, mut more: impl FnMut(usize, usize) -> bool) {
+fn take_front(
+    queue: &mut VecDeque<usize>,
+    left: &[u32],
+    window: &mut Vec<usize>,
+    mut more: impl FnMut(usize, usize) -> bool,
+) {
     let start = window.len();
     while let Some(&item) = queue.front()
         && (left[item] == 0 || more(window.len() - start, item))
@@ -60,7 +65,8 @@ pub(super) fn pack(filler: &mut Filler<'_>, mut allowance: Allowance) -> Option<
     let price = |order: &[usize], left: &[u32]| {
         let rates = values::fluid(task, order, left);
         let values = rates.of_items(task, order);
-        let urged: Vec<_> = (0..values.len()).map(|item| values[item] * if is_capped(item) { URGENCY } else { 1.0 }).collect();
+        let urged: Vec<_> =
+            (0..values.len()).map(|item| values[item] * if is_capped(item) { URGENCY } else { 1.0 }).collect();
         (rates, values, urged)
     };
     let (mut rates, mut values, mut urged) = price(&order, &left);
@@ -69,7 +75,8 @@ pub(super) fn pack(filler: &mut Filler<'_>, mut allowance: Allowance) -> Option<
 
     let queue = |cell: &super::Cell| {
         let (capped, free) = order.iter().copied().filter(|item| cell.admits[*item]).partition(|item| is_capped(*item));
-        let most = |dimension: usize| task.bins[cell.bins.clone()].iter().map(|bin| bin.room[dimension]).fold(0.0, f64::max);
+        let most =
+            |dimension: usize| task.bins[cell.bins.clone()].iter().map(|bin| bin.room[dimension]).fold(0.0, f64::max);
         Queue { capped, free, largest: (0..task.dimensions()).map(most).collect() }
     };
     let mut queues: Vec<_> = task.cells.iter().map(queue).collect();

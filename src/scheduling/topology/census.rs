@@ -41,7 +41,9 @@ impl<'a> SelectorIndex<'a> {
         };
         match listed.min_by_key(|(key, values)| crowd(*key, values)) {
             Some((key, values)) => {
-                values.iter().for_each(|value| self.by_label.entry((key, value)).or_default().push(self.selectors.len()));
+                values
+                    .iter()
+                    .for_each(|value| self.by_label.entry((key, value)).or_default().push(self.selectors.len()));
             }
             None => self.others.push(self.selectors.len()),
         }

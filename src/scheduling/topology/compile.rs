@@ -35,7 +35,8 @@ pub fn compile<'a>(
 ) -> (Topology<'a>, Vec<Ties<'a>>) {
     let snapshot = market.offers.snapshot;
     let census = Census::new(snapshot, awaited);
-    let topology = Topology { tallies: Vec::new(), partitions: Partitions::default(), census, counts: Counts::default() };
+    let topology =
+        Topology { tallies: Vec::new(), partitions: Partitions::default(), census, counts: Counts::default() };
     let mut compiler = Compiler { market, reaches, topology, ids: FxHashMap::default() };
 
     let mut seen = FxHashSet::default();
@@ -96,7 +97,7 @@ impl<'a> Compiler<'a, '_> {
         let shape = pod.shape;
         let mut rules = Vec::new();
         for port in &shape.host_ports {
-            rules.push(self.rule(Subject::Clashing(port), None, Bound::AtMost(0), Objection::Port(port)));
+            rules.push(self.rule(Subject::Clashing(port), None, Bound::AtMost(0), Objection::Port));
         }
         rules.extend(shape.affinity.iter().map(|term| self.affinity(shape, term, &shape.affinity)));
         rules.extend(shape.anti_affinity.iter().map(|term| self.anti_affinity(term)));
@@ -125,7 +126,13 @@ impl<'a> Compiler<'a, '_> {
         })
     }
 
-    fn rule(&mut self, subject: Subject<'a>, partition: Option<usize>, bound: Bound, objection: Objection<'a>) -> Rule<'a> {
+    fn rule(
+        &mut self,
+        subject: Subject<'a>,
+        partition: Option<usize>,
+        bound: Bound,
+        objection: Objection<'a>,
+    ) -> Rule<'a> {
         Rule { tally: self.tally(subject, partition), bound, objection, daemons: Set::EMPTY }
     }
 
@@ -161,12 +168,14 @@ impl<'a> Compiler<'a, '_> {
     /// As in kube-scheduler, only nodes that have the keys of `all` the pod's spreads count.
     fn spread(&mut self, pod: &Applicant<'a, '_>, spread: &'a Spread, all: &[Spread]) -> Rule<'a> {
         let (market, shape, key) = (self.market, pod.shape, spread.topology_key.as_str());
-        let other_keys = all.iter().map(|other| &other.topology_key).filter(|other| *other != key && *other != keys::HOSTNAME);
+        let other_keys =
+            all.iter().map(|other| &other.topology_key).filter(|other| *other != key && *other != keys::HOSTNAME);
         let has_keys = Selector(other_keys.map(|key| Requirement { key: key.clone(), test: Test::Exists }).collect());
         let mut terms = vec![NodeTerms(vec![has_keys])];
         terms.extend(spread.honor_affinity.then(|| shape.node_terms.clone()));
         terms.retain(|terms| *terms != NodeTerms::default());
-        let partition = self.partition(key, Filter { terms, tolerations: spread.honor_taints.then_some(&shape.tolerations) });
+        let partition =
+            self.partition(key, Filter { terms, tolerations: spread.honor_taints.then_some(&shape.tolerations) });
 
         let counts_itself = selects(market.offers.snapshot, &spread.pods, shape);
         let slack = i32::try_from(spread.max_skew).unwrap_or(i32::MAX) - i32::from(counts_itself);
@@ -176,9 +185,16 @@ impl<'a> Compiler<'a, '_> {
             Some(id) => {
                 let (partitions, sets) = (&self.topology.partitions, &market.offers.sets);
                 let eligible = sets.both(pod.allowed, market.ready);
-                let can_launch = |domain: &u32| market.has_room(sets.both(eligible, partitions.offers(market, id, *domain)), pod.need);
+                let can_launch = |domain: &u32| {
+                    market.has_room(sets.both(eligible, partitions.offers(market, id, *domain)), pod.need)
+                };
                 let launchable = partitions.domains(id).filter(can_launch).collect();
-                Bound::Skew { slack, min_domains: spread.min_domains, machines: self.tally(Subject::Machines, partition), launchable }
+                Bound::Skew {
+                    slack,
+                    min_domains: spread.min_domains,
+                    machines: self.tally(Subject::Machines, partition),
+                    launchable,
+                }
             }
         };
         let objection = Objection::Topology(key, TopologyRule::Spread { max_skew: spread.max_skew });

@@ -106,7 +106,8 @@ impl<'a> Partitions<'a> {
             let domains = partitions.iter().map(|partition| (*partition, self.domain(*partition, machine)));
             lanes.entry(domains.collect()).or_insert((Set::EMPTY, Vec::new())).1.push(machine);
         }
-        let lanes: Lanes = lanes.into_iter().map(|(domains, (offers, machines))| Lane { domains, offers, machines }).collect();
+        let lanes: Lanes =
+            lanes.into_iter().map(|(domains, (offers, machines))| Lane { domains, offers, machines }).collect();
         self.lanes.borrow_mut().insert(partitions.to_vec(), Rc::clone(&lanes));
         lanes
     }

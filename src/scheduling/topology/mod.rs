@@ -8,13 +8,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::{census::Census, domains::Partitions};
 pub(super) use self::{
     compile::{Applicant, compile},
     domains::{Lane, Lanes},
 };
-use self::{census::Census, domains::Partitions};
 use super::{TopologyRule, market::Market, reach::Reach, sets::Set};
-use crate::model::HostPort;
 
 /// The domain under which a tally keeps its sum.
 const EVERYWHERE: u32 = u32::MAX;
@@ -31,7 +30,7 @@ pub(super) struct Tally {
 #[derive(Clone, Copy)]
 pub(super) enum Objection<'a> {
     Topology(&'a str, TopologyRule),
-    Port(&'a HostPort),
+    Port,
 }
 
 pub(super) enum Bound {
@@ -155,7 +154,9 @@ impl<'a> Topology<'a> {
     }
 
     pub fn domain_of(&self, tally: usize, machine: usize) -> Option<u32> {
-        self.tallies[tally].partition.map_or(Some(machine as u32), |partition| self.partitions.domain(partition, machine))
+        self.tallies[tally]
+            .partition
+            .map_or(Some(machine as u32), |partition| self.partitions.domain(partition, machine))
     }
 
     pub fn accepted(&self, changes: &Counts, rule: &Rule<'_>) -> Accepted {
@@ -175,7 +176,8 @@ impl<'a> Topology<'a> {
 
     /// How many domains a spread has, and the count of the emptiest.
     pub fn domains(&self, changes: &Counts, rule: &Rule<'_>) -> (u32, i32) {
-        let (Bound::Skew { machines, launchable, .. }, Some(partition)) = (&rule.bound, self.tallies[rule.tally].partition)
+        let (Bound::Skew { machines, launchable, .. }, Some(partition)) =
+            (&rule.bound, self.tallies[rule.tally].partition)
         else {
             return (0, 0);
         };

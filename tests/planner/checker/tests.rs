@@ -44,7 +44,7 @@ fn by_hand(cluster: &Cluster, zones: &[&str]) -> (Snapshot, Plan) {
         usage.add(&node.instance_type.capacity);
     }
     let report = LimitReport {
-        source: Source::NodePool("main".to_owned()),
+        source: Source::Pool("main".to_owned()),
         limits: snapshot.pools[0].limits.clone(),
         usage,
         hourly_cost: Price::ZERO,
