@@ -42,7 +42,7 @@ where
     let mut tasks = JoinSet::new();
     let mut running: HashMap<Id, (String, Instant)> = HashMap::new();
     let (mut rests, mut failures) = (Rests::default(), Repeats::default());
-    let mut finished: Option<Result<(Id, Result<Duration, Error>), JoinError>> = None;
+    let mut finished = None::<Result<(Id, F::Output), JoinError>>;
     loop {
         while let Some(joined) = finished.take().or_else(|| tasks.try_join_next_with_id()) {
             let (id, outcome) = match joined {
