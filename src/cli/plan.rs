@@ -20,7 +20,8 @@ use crate::{
     disruption,
     explain::{self, Consolidation, PlanJson, Reason, Savings, text},
     model::{Snapshot, Stage},
-    scheduling::{LimitState, NewNode, Plan},
+    scheduling::{LimitState, NewNode, Plan, Unschedulable},
+    state::Mode,
     units::Price,
 };
 
@@ -60,7 +61,8 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
     let View { snapshot, plan, .. } = view;
     let consolidation = if args.no_consolidation {
         Consolidation::TurnedOff
-    } else if snapshot.pending.is_empty() {
+    } else if plan.nodes.is_empty() && plan.existing.is_empty() && plan.deferred.is_empty() {
+        // Most large clusters have some pod that no node is coming for, and it changes nothing.
         Consolidation::Moves(disruption::preview(snapshot, &args.consolidation.options()))
     } else {
         Consolidation::PodsPending
@@ -72,12 +74,14 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
             consolidation: consolidation.savings(),
             warnings: &warnings,
         })?,
-        Format::Table => draw(snapshot, plan, &consolidation, &warnings).show()?,
+        Format::Table => draw(view, &consolidation, &warnings).show()?,
     }
     Ok(if args.check && !plan.unschedulable.is_empty() { POD_UNSCHEDULABLE.into() } else { ExitCode::SUCCESS })
 }
 
-fn draw(snapshot: &Snapshot, plan: &Plan, consolidation: &Consolidation, warnings: &BTreeSet<String>) -> Screen {
+fn draw(view: &View, consolidation: &Consolidation, warnings: &BTreeSet<String>) -> Screen {
+    let View { store, snapshot, plan, .. } = view;
+    let files_only = store.mode() == Mode::Files;
     let mut screen = Screen::for_stdout();
     if snapshot.pending.is_empty() {
         screen.line(Tone::Strong, "No pod needs a node.");
@@ -85,9 +89,21 @@ fn draw(snapshot: &Snapshot, plan: &Plan, consolidation: &Consolidation, warning
     draw_launches(&mut screen, &plan.nodes);
     draw_placements(&mut screen, snapshot, plan);
     draw_unschedulable(&mut screen, plan);
+    let lacks_object = |group: &Unschedulable| matches!(Reason::of(group), Reason::InvalidPod | Reason::NoNodepools);
+    if files_only && plan.unschedulable.iter().any(lacks_object) {
+        screen.line(
+            Tone::Faint,
+            "  Only the files were read. To use the cluster's pools, claims and classes, add --cluster.",
+        );
+    }
     draw_limits(&mut screen, plan);
     if snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
         draw_consolidation(&mut screen, consolidation);
+        if files_only && matches!(consolidation, Consolidation::Moves(_)) {
+            for gap in explain::dump_gaps(snapshot) {
+                screen.line(Tone::Caution, gap);
+            }
+        }
     }
     if !warnings.is_empty() {
         screen.gap().line(Tone::Caution, "Warnings");
@@ -177,21 +193,29 @@ fn draw_placements(screen: &mut Screen, snapshot: &Snapshot, plan: &Plan) {
 }
 
 fn draw_unschedulable(screen: &mut Screen, plan: &Plan) {
-    let mut groups: Vec<_> = plan.unschedulable.iter().collect();
-    if groups.is_empty() {
+    let count = |groups: &[&Unschedulable]| groups.iter().map(|group| group.pods.len()).sum::<usize>();
+    // Replicas with a volume each are a group each, and would crowd out every other workload.
+    let mut rows: BTreeMap<_, Vec<&Unschedulable>> = BTreeMap::new();
+    for group in &plan.unschedulable {
+        let workload = group.pods.first().map(|pod| text::workload(pod)).unwrap_or_default();
+        rows.entry((workload, Reason::of(group))).or_default().push(group);
+    }
+    if rows.is_empty() {
         return;
     }
-    let pods: usize = groups.iter().map(|group| group.pods.len()).sum();
+    let pods: usize = rows.values().map(|groups| count(groups)).sum();
     screen.gap().line(Tone::Bad, format!("No node is coming for {}", text::count(pods, "pod")));
-    groups.sort_by_key(|group| Reverse(group.pods.len()));
-    for group in groups.iter().take(MOST_ROWS) {
-        let workload = group.pods.first().map(|pod| text::workload(pod)).unwrap_or_default();
-        let (pods, reason) = (text::count(group.pods.len(), "pod"), Reason::of(group));
-        screen.put(Tone::Strong, format!("  {workload}, {pods}"));
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_cached_key(|(_, groups)| Reverse(count(groups)));
+    for ((workload, reason), groups) in rows.iter().take(MOST_ROWS) {
+        screen.put(Tone::Strong, format!("  {workload}, {}", text::count(count(groups), "pod")));
         screen.line(Tone::Plain, format!(": {} (for the {} to fix)", reason.as_str(), reason.owner().as_str()));
-        screen.line(Tone::Plain, format!("    {}", explain::pod_message(group)));
+        let lead = if groups.len() > 1 { "for example, " } else { "" };
+        if let Some(group) = groups.first() {
+            screen.line(Tone::Plain, format!("    {lead}{}", explain::pod_message(group)));
+        }
     }
-    draw_rest(screen, groups.len(), "more group");
+    draw_rest(screen, rows.len(), "more group");
 }
 
 fn draw_limits(screen: &mut Screen, plan: &Plan) {
@@ -217,8 +241,7 @@ fn draw_consolidation(screen: &mut Screen, consolidation: &Consolidation) {
         let (saving, count) = (text::cost(savings.hourly_saving), text::count(moves.len(), "move"));
         screen.line(Tone::Good, format!("Consolidation would save {saving} ({count}, {evictions})"));
         let rows = moves.iter().take(MOST_ROWS);
-        let rows =
-            rows.map(|step| [format!("${:.0}", text::monthly_dollars(step.saving)), explain::move_message(step)]);
+        let rows = rows.map(|step| [format!("${:.0}", text::monthly_dollars(step.saving)), explain::move_action(step)]);
         screen.table([Right("A MONTH"), Left("MOVE")], rows);
         draw_rest(screen, moves.len(), "more move");
     }
@@ -227,5 +250,24 @@ fn draw_consolidation(screen: &mut Screen, consolidation: &Consolidation) {
 fn draw_rest(screen: &mut Screen, rows: usize, noun: &str) {
     if rows > MOST_ROWS {
         screen.line(Tone::Faint, format!("  and {}; -o json lists them all", text::count(rows - MOST_ROWS, noun)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Pod, PodShape, Workload};
+
+    #[test]
+    fn a_workloads_groups_share_a_row() {
+        let workload = Some(Workload { kind: "StatefulSet".into(), name: "db".into() });
+        let shape = Arc::new(PodShape { namespace: "shop".into(), workload, ..PodShape::default() });
+        let group = Unschedulable { pods: vec![Arc::new(Pod { shape, ..Pod::default() })], rejections: Vec::new() };
+        let mut screen = Screen::default();
+        draw_unschedulable(&mut screen, &Plan { unschedulable: vec![group; 20], ..Plan::default() });
+        assert!(screen.text().contains("StatefulSet shop/db, 20 pods"), "{}", screen.text());
+        assert_eq!(screen.text().lines().count(), 3);
     }
 }

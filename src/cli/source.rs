@@ -113,6 +113,7 @@ impl View {
         }
         let now = cluster::now();
         if let Some(manifests) = manifests {
+            gaps.extend(explain::skipped_objects(&manifests));
             manifests.load_into(&mut store, now)?;
         }
         if args.catalog.is_none() {

@@ -21,8 +21,24 @@ pub(super) fn read<T: DeserializeOwned>(object: &Value) -> Result<T, Invalid> {
     // Tracking the path costs an allocation for each key, so it is done only once something is known to be wrong.
     T::deserialize(WithoutNulls(object)).or_else(|_| {
         serde_path_to_error::deserialize(WithoutNulls(object))
-            .map_err(|error| Invalid::new(error.path().to_string(), error.inner()))
+            .map_err(|error| Invalid::new(error.path().to_string(), plain_words(error.inner())))
     })
+}
+
+/// The error without the names of Rust's types.
+fn plain_words(error: &Error) -> String {
+    let message = error.to_string();
+    let Some((found, wanted)) = message.rsplit_once(", expected ") else { return message };
+    let wanted = match wanted {
+        "u16" => "a whole number from 0 to 65535",
+        "u32" => "a whole number from 0 to 4294967295",
+        "i32" => "a 32-bit whole number",
+        "i64" => "a whole number",
+        "a sequence" => "a list",
+        _ if wanted.starts_with("struct ") => "a map",
+        _ => wanted,
+    };
+    format!("{found}, expected {wanted}")
 }
 
 #[derive(Default, Deserialize)]
@@ -165,5 +181,18 @@ impl<'de> Deserializer<'de> for WithoutNulls<'de> {
     forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct
         seq tuple tuple_struct map identifier
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::convert::yaml;
+
+    #[test]
+    fn errors_do_not_speak_of_rust_types() {
+        let cause = |text: &str| read::<Object<u16>>(&yaml(text)).err().unwrap().cause;
+        assert_eq!(cause("spec: '3'"), r#"invalid type: string "3", expected a whole number from 0 to 65535"#);
+        assert!(cause("metadata: web").ends_with("expected a map"));
     }
 }

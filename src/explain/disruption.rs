@@ -48,19 +48,25 @@ pub fn removal_message(removal: &Removal) -> String {
     if removal.detail.is_empty() { cause } else { format!("{cause}: {}", text::printable(&removal.detail)) }
 }
 
-/// `replace n1 and n2 with m5.large (spot), evicting 4 pods; saves $0.096/h, $70 a month`.
-pub fn move_message(step: &Move) -> String {
+/// `replace n1 and n2 with m5.large (spot), evicting 4 pods`.
+pub fn move_action(step: &Move) -> String {
     let going = text::list(step.machines.iter().map(|machine| text::printable(&machine.name)), "and");
     let coming = step.replacements.iter();
     let coming = coming.map(|node| format!("{} ({})", node.instance_type.name, node.capacity_type.as_str()));
     let mut message = if step.replacements.is_empty() {
         format!("remove {going}")
     } else {
-        format!("replace {going} with {}", text::list(coming, "and"))
+        format!("replace {going} with {}", text::tally(coming))
     };
     if step.evictions > 0 {
         message += &format!(", evicting {}", text::count(step.evictions, "pod"));
     }
+    message
+}
+
+/// The action, and `; saves $0.096/h, $70 a month`.
+pub fn move_message(step: &Move) -> String {
+    let mut message = move_action(step);
     if step.saving > Price::ZERO {
         message += &format!("; saves {}", text::cost(step.saving));
     } else if step.saving < Price::ZERO {

@@ -23,4 +23,4 @@ pub use rejection::{not_provisioned_message, not_ready_message, pod_message, rej
 pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
 pub use status::{Scope, Status, status};
-pub use warnings::{ignored_object, unsupported_object, unsupported_pods};
+pub use warnings::{dump_gaps, ignored_object, skipped_objects, unsupported_object, unsupported_pods};

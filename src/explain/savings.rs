@@ -11,7 +11,7 @@ use crate::{disruption::Move, model::Cause, units::Price};
 pub enum Consolidation {
     Moves(Vec<Move>),
     TurnedOff,
-    /// The nodes that they need would change the answer.
+    /// Pods are about to get a place, which would change the answer.
     PodsPending,
 }
 

@@ -1,6 +1,6 @@
 //! The small parts that sentences are made of: counts, lists, amounts, money, and text that is safe to show.
 
-use std::{borrow::Cow, fmt::Display, time::Duration};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt::Display, time::Duration};
 
 use crate::{
     model::{Pod, PodShape, Requirement, Test, keys},
@@ -53,6 +53,19 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, conjunction: &str) -
     let rest = items.count();
     let last = if rest > 0 { format!("{rest} more") } else { shown.pop().unwrap_or_default() };
     if shown.is_empty() { last } else { format!("{} {conjunction} {last}", shown.join(", ")) }
+}
+
+/// A [`list`] with like items counted, commonest first: `12 x a, b, c and 4 more`, where 4 counts items too.
+pub fn tally(items: impl IntoIterator<Item = String>) -> String {
+    let mut counts = BTreeMap::<String, usize>::new();
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let rest = counts.split_off(counts.len().min(LISTED));
+    let shown = counts.into_iter().map(|(item, count)| if count == 1 { item } else { format!("{count} x {item}") });
+    list(shown.chain(rest.into_iter().flat_map(|(item, count)| vec![item; count])), "and")
 }
 
 /// An amount to read at a glance, such as `29.6Gi`. What is meant to be pasted uses [`Quantity::display_as`].
@@ -150,6 +163,13 @@ mod tests {
         assert_eq!(list(["a"], "or"), "a");
         assert_eq!(list(["a", "b", "c"], "or"), "a, b or c");
         assert_eq!(list(1..=7, "and"), "1, 2, 3 and 4 more");
+    }
+
+    #[test]
+    fn like_items_are_counted() {
+        let tallied = |items: &str| tally(items.chars().map(String::from));
+        assert_eq!(tallied("abb"), "2 x b and a");
+        assert_eq!(tallied("aaabbccdde"), "3 x a, 2 x b, 2 x c and 3 more");
     }
 
     #[test]

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::text;
 use crate::{
     api::validate::{self, Validate},
-    model::Pod,
+    input::{Manifests, Skip},
+    model::{Pod, Snapshot},
 };
 
 /// A warning if a pool, class or CapacityLimit uses such a field.
@@ -27,4 +28,69 @@ pub fn unsupported_pods<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Str
 /// For an object of one of Karpenter's kinds that headroom does not serve.
 pub fn ignored_object(kind: &str, name: &str) -> String {
     format!("{kind} {name} has no effect: headroom does not support this kind")
+}
+
+/// What was read past in some files, one warning for each kind.
+pub fn skipped_objects(manifests: &Manifests) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for ((kind, cause), names) in manifests.skipped() {
+        let cause = match cause {
+            Skip::Resembles(known) => format!("only {} of {} is read", known.name(), known.api_version()),
+            Skip::Unserved => "headroom does not support this kind".to_owned(),
+            Skip::MakesPods => "the pods that this kind would make are not counted".to_owned(),
+            Skip::OtherProvider => "its nodeClassRef is not to an EC2NodeClass".to_owned(),
+        };
+        warnings.push(format!("skipped {kind} {}: {cause}", text::list(names, "and")));
+    }
+    if manifests.is_empty() {
+        warnings.push("the files hold no pod, workload, node or NodePool".to_owned());
+    }
+    warnings
+}
+
+/// What a dump of nodes lacks, without which its consolidation preview misleads.
+pub fn dump_gaps(snapshot: &Snapshot) -> Vec<String> {
+    let named: BTreeSet<_> = snapshot.machines.iter().filter_map(|machine| machine.facts.pool()).collect();
+    let mut gaps = Vec::new();
+    if !named.is_empty() && snapshot.machines.iter().all(|machine| machine.pods.is_empty()) {
+        gaps.push("The files hold nodes but none of their pods, so every node counts as empty.".to_owned());
+    }
+    for name in named.into_iter().filter(|name| snapshot.pools.iter().all(|pool| pool.name != *name)) {
+        gaps.push(format!("The files lack NodePool {name}, so its nodes are left alone."));
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        model::Timestamp,
+        state::{Mode, Options, Store},
+    };
+
+    #[test]
+    fn a_dump_of_nodes_alone_lacks_pods_and_pools() {
+        let node = "{kind: Node, metadata: {name: n1, labels: {karpenter.sh/nodepool: main}}}";
+        let registration_timeout = std::time::Duration::MAX;
+        let options = Options { mode: Mode::Files, policies: Default::default(), registration_timeout };
+        let mut store = Store::new(options, Arc::default());
+        Manifests::parse("in.yaml", node).unwrap().load_into(&mut store, Timestamp::UNIX_EPOCH).unwrap();
+        let gaps = dump_gaps(&store.snapshot(Timestamp::UNIX_EPOCH));
+        assert!(gaps[0].contains("none of their pods") && gaps[1].contains("NodePool main"), "{gaps:?}");
+    }
+
+    #[test]
+    fn files_of_which_nothing_counts_say_so() {
+        let overlay =
+            |name| format!("{{apiVersion: karpenter.sh/v1alpha1, kind: NodeOverlay, metadata: {{name: {name}}}}}");
+        let manifests = Manifests::parse("in.yaml", &["a", "b"].map(overlay).join("\n---\n")).unwrap();
+        let expected = [
+            "skipped NodeOverlay a and b: headroom does not support this kind",
+            "the files hold no pod, workload, node or NodePool",
+        ];
+        assert_eq!(skipped_objects(&manifests), expected);
+    }
 }

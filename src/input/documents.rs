@@ -8,15 +8,13 @@ use serde_json::{Value, value::RawValue};
 use super::{
     InputError, Place,
     objects::{Manifest, Reader},
+    yaml,
 };
 
 type Found = Result<Vec<Manifest>, InputError>;
 
 /// Below this many pieces, threads cost more than they save.
 const FEWEST_TO_SHARE: usize = 64;
-/// The parsers refuse more than 128 levels, but YAML's takes quadratic time to notice. This check comes first, and is
-/// generous because it also counts brackets in strings.
-const MOST_OPEN_BRACKETS: usize = 10_000;
 
 /// Some lines of a file.
 #[derive(Clone, Copy)]
@@ -35,14 +33,17 @@ pub(super) fn read(file: &str, text: &str, reader: &Reader) -> Found {
             after_directive = line.starts_with('%');
             starts
         });
-        let each =
-            |document: &Piece| yaml_list(&file, *document, reader).unwrap_or_else(|| yaml(&file, *document, reader));
-        join(map_on_all_cores(&documents, each))
+        let each = |document: &Piece| {
+            yaml_list(&file, *document, reader).unwrap_or_else(|| yaml_document(&file, *document, reader))
+        };
+        read_on_all_cores(&documents, each)
     })
 }
 
-/// The objects in a stream of JSON values. `None` if the text is not one.
-fn json(file: &Arc<str>, text: &str, reader: &Reader) -> Option<Found> {
+/// Some JSON, and the kind of the list that it is an item of.
+type JsonPiece<'a> = (&'a RawValue, Option<Arc<str>>);
+
+fn json_list(text: &str) -> Option<Vec<JsonPiece<'_>>> {
     #[derive(Deserialize)]
     struct List<'a> {
         kind: String,
@@ -50,25 +51,31 @@ fn json(file: &Arc<str>, text: &str, reader: &Reader) -> Option<Found> {
         items: Vec<&'a RawValue>,
     }
 
+    let list = serde_json::from_str::<List>(text).ok().filter(|list| list.kind.ends_with("List"))?;
+    let kind: Arc<str> = list.kind.into();
+    Some(list.items.into_iter().map(|item| (item, Some(Arc::clone(&kind)))).collect())
+}
+
+/// The objects in a stream of JSON values. `None` if the text is not one.
+fn json(file: &Arc<str>, text: &str, reader: &Reader) -> Option<Found> {
     if !text.trim_start().starts_with(['{', '[']) {
         return None;
     }
-    let mut pieces: Vec<(&RawValue, Option<Arc<str>>)> = Vec::new();
-    for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-        let value = value.ok()?;
-        match serde_json::from_str::<List>(value.get()).ok().filter(|list| list.kind.ends_with("List")) {
-            Some(List { kind, items }) => {
-                let kind: Arc<str> = kind.into();
-                pieces.extend(items.into_iter().map(|item| (item, Some(Arc::clone(&kind)))));
-            }
-            None => pieces.push((value, None)),
+    let mut pieces = Vec::new();
+    // A dump is one list, which need not be scanned once more only to find its end.
+    if let Some(items) = json_list(text) {
+        pieces = items;
+    } else {
+        for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let value = value.ok()?;
+            pieces.extend(json_list(value.get()).unwrap_or_else(|| vec![(value, None)]));
         }
     }
     let place = Place { file: Arc::clone(file), line: None };
-    Some(join(map_on_all_cores(&pieces, |(piece, list)| {
+    Some(read_on_all_cores(&pieces, |(piece, list)| {
         let value = serde_json::from_str(piece.get()).map_err(|error| InputError::malformed(&place, error))?;
         reader.read(value, list.as_deref(), &place)
-    })))
+    }))
 }
 
 /// The objects in a list as kubectl prints it. `None` for any other document, and if the items do not parse apart,
@@ -82,69 +89,24 @@ fn yaml_list(file: &Arc<str>, document: Piece, reader: &Reader) -> Option<Found>
     let (head, rest) = parts.split_at_checked(start)?;
     let (items, tail) = rest.split_at_checked(rest.iter().take_while(|part| has_marker(part.text, "-")).count())?;
     let frame: String = head.iter().chain(tail).map(|part| part.text).collect();
-    let frame = parse_yaml(&frame).ok()?;
+    let frame = yaml::parse(&frame).ok()?;
     let [frame] = frame.as_slice() else { return None };
     let kind = frame["kind"].as_str().filter(|kind| kind.ends_with("List") && frame["items"].is_null())?;
-    let found = map_on_all_cores(items, |item| {
+    let found = read_on_all_cores(items, |item| -> Result<Vec<Manifest>, Option<InputError>> {
         let place = Place { file: Arc::clone(file), line: Some(item.first_line) };
-        Some(reader.read(Value::Array(parse_yaml(item.text).ok()?), Some(kind), &place))
+        let Ok(values) = yaml::parse(item.text) else { return Err(None) };
+        reader.read(Value::Array(values), Some(kind), &place).map_err(Some)
     });
-    found.into_iter().collect::<Option<Vec<_>>>().map(join)
+    found.map_or_else(|error| error.map(Err), |manifests| Some(Ok(manifests)))
 }
 
-fn yaml(file: &Arc<str>, document: Piece, reader: &Reader) -> Found {
+fn yaml_document(file: &Arc<str>, document: Piece, reader: &Reader) -> Found {
     // The parser counts lines from the start of what it is given, so the error is made again at the right distance.
-    let values = parse_yaml(document.text)
-        .or_else(|_| parse_yaml(&("\n".repeat(document.first_line - 1) + document.text)))
+    let values = yaml::parse(document.text)
+        .or_else(|_| yaml::parse(&("\n".repeat(document.first_line - 1) + document.text)))
         .map_err(|cause| InputError::malformed(file, cause))?;
     let place = Place { file: Arc::clone(file), line: Some(document.first_line) };
     reader.read(Value::Array(values), None, &place)
-}
-
-/// The documents in some YAML, or what is wrong with it.
-fn parse_yaml(text: &str) -> Result<Vec<Value>, String> {
-    if is_too_deep(text) {
-        return Err("is nested more than 128 levels deep".to_owned());
-    }
-    let documents = serde_yaml::Deserializer::from_str(text).map(Value::deserialize);
-    let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
-    if text.contains("<<") {
-        documents.iter_mut().for_each(apply_merge_keys);
-    }
-    Ok(documents)
-}
-
-fn is_too_deep(text: &str) -> bool {
-    let mut open = 0usize;
-    text.len() > MOST_OPEN_BRACKETS
-        && text.bytes().any(|byte| {
-            match byte {
-                b'[' | b'{' => open += 1,
-                b']' | b'}' => open = open.saturating_sub(1),
-                _ => {}
-            }
-            open > MOST_OPEN_BRACKETS
-        })
-}
-
-fn apply_merge_keys(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(apply_merge_keys),
-        Value::Object(fields) => {
-            fields.values_mut().for_each(apply_merge_keys);
-            let sources = match fields.remove("<<") {
-                Some(Value::Array(sources)) => sources,
-                source => source.into_iter().collect(),
-            };
-            for source in sources {
-                let Value::Object(inherited) = source else { continue };
-                for (key, value) in inherited {
-                    fields.entry(key).or_insert(value);
-                }
-            }
-        }
-        _ => {}
-    }
 }
 
 /// Whether a line starts with this marker as a word of its own.
@@ -168,28 +130,30 @@ fn split<'a>(whole: Piece<'a>, mut starts: impl FnMut(&str) -> bool) -> Vec<Piec
     pieces
 }
 
-/// All objects in order, or the first error.
-fn join(parts: Vec<Found>) -> Found {
-    let mut all = Vec::with_capacity(parts.len());
-    for part in parts {
-        all.extend(part?);
-    }
-    Ok(all)
-}
-
-fn map_on_all_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if items.len() < FEWEST_TO_SHARE {
-        return items.iter().map(work).collect();
+/// The objects of all pieces in order, or the first error. A core stops at its first, since errors are dear to make.
+fn read_on_all_cores<T: Sync, E: Send>(
+    pieces: &[T],
+    read: impl Fn(&T) -> Result<Vec<Manifest>, E> + Sync,
+) -> Result<Vec<Manifest>, E> {
+    let read_share = |share: &[T]| -> Result<Vec<Manifest>, E> {
+        let mut found = Vec::with_capacity(share.len());
+        for piece in share {
+            found.extend(read(piece)?);
+        }
+        Ok(found)
+    };
+    if pieces.len() < FEWEST_TO_SHARE {
+        return read_share(pieces);
     }
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let work = &work;
-    thread::scope(|scope| {
-        let shares = items.chunks(items.len().div_ceil(cores));
-        let workers: Vec<_> =
-            shares.map(|share| scope.spawn(move || share.iter().map(work).collect::<Vec<R>>())).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
-            .collect()
+    let read_share = &read_share;
+    thread::scope(|scope| -> Result<Vec<Manifest>, E> {
+        let shares = pieces.chunks(pieces.len().div_ceil(cores));
+        let workers: Vec<_> = shares.map(|share| scope.spawn(move || read_share(share))).collect();
+        let mut found = Vec::with_capacity(pieces.len());
+        for worker in workers {
+            found.extend(worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
+        }
+        Ok(found)
     })
 }

@@ -19,7 +19,7 @@ impl Manifests {
     /// Adds the objects to a store, which may hold a live cluster, and turns workloads into the pods that they lack.
     pub fn load_into(self, store: &mut Store, now: Timestamp) -> Result<(), InputError> {
         self.check_size(store)?;
-        let mut manifests = self.0;
+        let mut manifests = self.objects;
         // Admission needs the classes, and replicas are named around the pods that exist.
         manifests.sort_by_key(|manifest| match manifest.record {
             Record::PriorityClass(_) | Record::RuntimeClass(_) => 0,
@@ -66,7 +66,7 @@ impl Manifests {
 
     fn check_size(&self, store: &Store) -> Result<(), InputError> {
         let mut total = 0;
-        for Manifest { id, record, place, .. } in &self.0 {
+        for Manifest { id, record, place, .. } in &self.objects {
             let Record::Workload(workload) = record else { continue };
             total += missing_replicas(id, workload, store);
             if total > MOST_PODS {

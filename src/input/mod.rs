@@ -1,17 +1,21 @@
 //! Manifests and catalogs, read from files as people have them.
 
 mod admission;
+mod block;
 mod catalog;
 mod documents;
 mod files;
 mod load;
 mod objects;
+mod skipped;
 #[cfg(test)]
 mod tests;
+mod yaml;
 
 use std::{fmt, io, path::PathBuf, sync::Arc};
 
 pub use catalog::read_catalog;
+pub use skipped::{Skip, Skipped};
 
 use crate::{
     api::EC2NodeClass,
@@ -62,7 +66,10 @@ fn describe(id: &Identity) -> String {
 
 /// The objects in some files, each once, sorted by kind, namespace and name.
 #[derive(Debug, Default)]
-pub struct Manifests(Vec<Manifest>);
+pub struct Manifests {
+    objects: Vec<Manifest>,
+    skipped: Skipped,
+}
 
 impl Manifests {
     /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
@@ -72,23 +79,33 @@ impl Manifests {
         for path in files::expand(paths)? {
             found.extend(documents::read(&files::name(&path), &files::read(&path)?, &reader)?);
         }
-        Self::distinct(found)
+        Self::distinct(found, reader)
     }
 
     /// Reads text, which errors call `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self, InputError> {
-        Self::distinct(documents::read(name, text, &Reader::new("default"))?)
+        let reader = Reader::new("default");
+        let found = documents::read(name, text, &reader)?;
+        Self::distinct(found, reader)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
+    pub fn skipped(&self) -> &Skipped {
+        &self.skipped
     }
 
     pub fn node_classes(&self) -> Vec<EC2NodeClass> {
-        let classes = self.0.iter().filter_map(|manifest| match &manifest.record {
+        let classes = self.objects.iter().filter_map(|manifest| match &manifest.record {
             Record::Class(class) => Some(EC2NodeClass::clone(&class.object)),
             _ => None,
         });
         classes.collect()
     }
 
-    fn distinct(mut found: Vec<Manifest>) -> Result<Self, InputError> {
+    fn distinct(mut found: Vec<Manifest>, reader: Reader) -> Result<Self, InputError> {
         found.sort_by(|a, b| a.key().cmp(&b.key()));
         for (first, second) in found.iter().zip(found.iter().skip(1)) {
             if first.key() == second.key() && (first.record != second.record || first.needs != second.needs) {
@@ -98,6 +115,6 @@ impl Manifests {
             }
         }
         found.dedup_by(|a, b| a.key() == b.key());
-        Ok(Self(found))
+        Ok(Self { objects: found, skipped: reader.into_skipped() })
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 
-use super::{InputError, Place, admission::Needs, describe};
+use super::{InputError, Place, Skip, Skipped, admission::Needs, describe};
 use crate::{
     api::{CapacityLimit, validate},
     convert::{self, Identity, Invalid, Kind, Record},
@@ -32,11 +32,21 @@ pub(super) struct Reader {
     default_namespace: String,
     /// Replicas share their shape from the start, which keeps a large dump small.
     shapes: Mutex<FxHashSet<Arc<PodShape>>>,
+    skipped: Mutex<Skipped>,
 }
 
 impl Reader {
     pub fn new(default_namespace: &str) -> Self {
-        Self { default_namespace: default_namespace.to_owned(), shapes: Mutex::default() }
+        Self { default_namespace: default_namespace.to_owned(), shapes: Mutex::default(), skipped: Mutex::default() }
+    }
+
+    pub fn into_skipped(self) -> Skipped {
+        self.skipped.into_inner()
+    }
+
+    fn note_skipped(&self, kind: &str, cause: Skip, object: &Value) {
+        let name = object["metadata"]["name"].as_str().unwrap_or("without a name");
+        self.skipped.lock().entry((kind.to_owned(), cause)).or_default().insert(name.to_owned());
     }
 
     /// Reads an object, a list of them, or nothing. `list` is the kind of the list that `value` came from.
@@ -61,7 +71,12 @@ impl Reader {
         }
         match Kind::from_name(&kind).filter(|known| is_of_group(*known, &value)) {
             Some(kind) => Ok(vec![self.manifest(kind, value, place)?]),
-            None => Ok(Vec::new()),
+            None => {
+                if let Some(cause) = Skip::of(&kind, &value) {
+                    self.note_skipped(&kind, cause, &value);
+                }
+                Ok(Vec::new())
+            }
         }
     }
 
@@ -72,6 +87,9 @@ impl Reader {
         // A file says what is wanted, however old the copy that it was made from.
         id.version = None;
         let mut record = checked_record(&id, &object).map_err(|cause| refuse(describe(&id), cause))?;
+        if kind == Kind::NodePool && matches!(record, Record::Nothing) {
+            self.note_skipped(kind.name(), Skip::OtherProvider, &object);
+        }
         if let Record::Pod(pod) = &mut record {
             let mut shapes = self.shapes.lock();
             match shapes.get(&pod.shape).cloned() {
