@@ -82,7 +82,15 @@ impl Validate for NodePool {
     }
 
     fn unimplemented_field(&self) -> Option<String> {
-        self.spec.replicas.map(|_| "spec.replicas".to_owned())
+        let template = &self.spec.template;
+        if self.spec.replicas.is_some() {
+            Some("spec.replicas".to_owned())
+        } else if template.spec.requirements.iter().any(rules_out_default_tenancy) {
+            Some(format!("spec.template.spec.requirements ({} other than default)", keys::TENANCY))
+        } else {
+            let tenancy = template.metadata.labels.get(keys::TENANCY).filter(|value| *value != "default");
+            tenancy.map(|_| format!("spec.template.metadata.labels ({} other than default)", keys::TENANCY))
+        }
     }
 }
 
@@ -156,6 +164,16 @@ fn requirement_fault(requirement: &NodeRequirement) -> Option<String> {
     let matches_nothing =
         requirement.operator == "In" && !requirement.values.iter().any(|value| known.contains(&value.as_str()));
     matches_nothing.then(|| format!("{} needs one of {}", requirement.key, known.join(", ")))
+}
+
+fn rules_out_default_tenancy(requirement: &NodeRequirement) -> bool {
+    let lists_default = requirement.values.iter().any(|value| value == "default");
+    requirement.key == keys::TENANCY
+        && match requirement.operator.as_str() {
+            "In" => !lists_default,
+            "NotIn" => lists_default,
+            operator => operator != "Exists",
+        }
 }
 
 fn repeated_taint(spec_path: &str, taints: &[Taint], startup_taints: &[Taint]) -> Option<Fault> {
@@ -273,5 +291,18 @@ mod tests {
     fn each_rule_is_found_by_a_message_of_its_own() {
         let messages: BTreeSet<_> = rules::ALL.iter().map(|rule| rule.message).collect();
         assert_eq!(messages.len(), rules::ALL.len());
+    }
+
+    #[test]
+    fn a_pool_must_admit_default_tenancy() {
+        for (test, is_refused) in [
+            ("In, values: [dedicated]", true),
+            ("NotIn, values: [default]", true),
+            ("In, values: [default, dedicated]", false),
+            ("Exists", false),
+        ] {
+            let pool = pool(&format!("template.spec.requirements: [{{key: {}, operator: {test}}}]", keys::TENANCY));
+            assert_eq!(unsupported(&pool).is_some_and(|field| field.contains(keys::TENANCY)), is_refused, "{test}");
+        }
     }
 }

@@ -47,6 +47,8 @@ pub struct LaunchRequest {
     pub class: Arc<EC2NodeClass>,
     /// The same token never launches twice.
     pub token: String,
+    /// An earlier process may have sent the token, so only the cloud's verdict on the token itself can spend it.
+    pub in_doubt: bool,
     pub capacity_type: CapacityType,
     /// Never empty. Cheapest first, and the expected zone first among equals.
     pub choices: Vec<Choice>,
@@ -89,7 +91,7 @@ pub enum Launch {
     Started { instance: Instance, refusals: Vec<Refusal> },
     /// Nothing was launched, and the token is spent. Without refusals (throttling, say), a new token may succeed.
     Refused(Vec<Refusal>),
-    /// A different request reached the cloud with this token, so an instance may exist.
+    /// An earlier request may have reached the cloud with this token, so an instance may exist.
     TokenInUse,
 }
 

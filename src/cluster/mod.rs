@@ -41,7 +41,7 @@ pub struct Changes {
     pub new_pending: u64,
     /// The spec of a pool or a CapacityLimit.
     pub limits: u64,
-    /// A node, a claim, a pool or a node class.
+    /// A node, a claim, a pool, a node class, a catalog or an outage.
     pub machines: u64,
 }
 
@@ -93,19 +93,33 @@ impl Cluster {
         self.changes.subscribe()
     }
 
-    /// Counts as a change of `any`, for edits made straight to the store.
+    /// Counts as a change of `machines`, for edits made straight to the store.
     pub fn poke(&self) {
-        self.changes.send_modify(|changes| changes.any += 1);
+        self.changes.send_modify(|changes| {
+            changes.any += 1;
+            changes.machines += 1;
+        });
     }
 
-    /// For how long some watch has not been working.
+    /// For how long some watch has not been working, or the store has been incomplete. It locks the store.
     pub fn lag(&self) -> Option<Duration> {
-        self.progress.lag()
+        let since = self.store().incomplete_since();
+        let incomplete = since.map(|since| Duration::try_from(now().duration_since(since)).unwrap_or_default());
+        self.progress.lag().max(incomplete)
     }
 
     /// Whether the store can be trusted for a decision that removes something. It locks the store.
     pub fn is_fresh(&self) -> bool {
-        self.lag().is_none() && self.leadership.is_held() && self.store().is_complete()
+        self.is_current() && self.store().is_complete()
+    }
+
+    /// Whether the store can be trusted for a decision that adds a machine. It locks the store.
+    pub fn can_provision(&self) -> bool {
+        self.is_current() && self.store().knows_every_machine()
+    }
+
+    fn is_current(&self) -> bool {
+        self.progress.lag().is_none() && self.leadership.is_held()
     }
 
     /// Queues an event. The same text about the same object is muted for five minutes.

@@ -28,10 +28,26 @@ const URGENT: Gap = Gap::new(1, 50, 500);
 const RETRY: Gap = Gap::new(4, 250, 2_000);
 /// After a change that only shows in reports.
 const REFRESH: Gap = Gap::new(50, 1_000, 20_000);
-/// For deadlines of waiting pods and starting nodes. It is shorter than a nomination lasts.
+/// For deadlines of waiting pods and starting nodes.
 const UNSETTLED_TIMER: Gap = Gap::new(200, 2_000, 15_000);
 /// Keeps the time of the last pass current, which an alert watches.
 const SETTLED_TIMER: Duration = Duration::from_secs(60);
+const SHORTEST_NOMINATION: Duration = Duration::from_secs(10);
+
+/// How long a machine is kept for the pods that a pass placed on it.
+pub fn nomination_span(batch_max: Duration) -> Duration {
+    batch_max.saturating_mul(2).max(SHORTEST_NOMINATION)
+}
+
+/// What a pass left behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// No pod is pending, and no claim is waiting for its instance.
+    Settled,
+    /// The same, but for pods that were unschedulable before too.
+    Stuck,
+    Moving,
+}
 
 pub struct Schedule {
     batch_idle: Duration,
@@ -42,6 +58,7 @@ pub struct Schedule {
     batch: Option<(Instant, Instant)>,
     is_urgent: bool,
     has_changed: bool,
+    have_machines_changed: bool,
     last_pass: LastPass,
     not_before: Instant,
 }
@@ -51,14 +68,13 @@ pub struct LastPass {
     pub ended: Instant,
     /// The time that it spent computing.
     pub cost: Duration,
-    /// Whether no pod was pending and no claim was waiting for its instance.
-    pub was_settled: bool,
+    pub outlook: Outlook,
 }
 
 impl Schedule {
     /// The first pass is due at once.
     pub fn new(batch_idle: Duration, batch_max: Duration, changes: Changes, now: Instant) -> Self {
-        let last_pass = LastPass { ended: now, cost: Duration::ZERO, was_settled: false };
+        let last_pass = LastPass { ended: now, cost: Duration::ZERO, outlook: Outlook::Moving };
         let seen = (changes, 0);
         Self {
             batch_idle,
@@ -67,6 +83,7 @@ impl Schedule {
             batch: None,
             is_urgent: true,
             has_changed: false,
+            have_machines_changed: false,
             last_pass,
             not_before: now,
         }
@@ -76,21 +93,24 @@ impl Schedule {
         let (seen, seen_requests) = std::mem::replace(&mut self.seen, (changes, requests));
         self.is_urgent |= changes.limits != seen.limits || requests != seen_requests;
         self.has_changed |= changes.any != seen.any;
+        self.have_machines_changed |= changes.machines != seen.machines;
         if changes.new_pending != seen.new_pending {
             self.batch = Some((self.batch.map_or(now, |(first, _)| first), now));
         }
     }
 
     pub fn due(&self) -> Instant {
-        let LastPass { ended, cost, was_settled } = self.last_pass;
-        let due = match (self.batch, self.has_changed, was_settled) {
+        let LastPass { ended, cost, outlook } = self.last_pass;
+        let due = match (self.batch, self.has_changed, outlook) {
             _ if self.is_urgent => ended + URGENT.after(cost),
             // Nothing less than urgent splits a batch.
             (Some((first, latest)), ..) => first + self.batch_max.min((latest - first).saturating_add(self.batch_idle)),
-            (None, true, false) => ended + RETRY.after(cost),
-            (None, true, true) => ended + REFRESH.after(cost),
-            (None, false, false) => ended + UNSETTLED_TIMER.after(cost),
-            (None, false, true) => ended + SETTLED_TIMER,
+            (None, true, Outlook::Moving) => ended + RETRY.after(cost),
+            (None, true, Outlook::Stuck) if self.have_machines_changed => ended + RETRY.after(cost),
+            (None, true, _) => ended + REFRESH.after(cost),
+            (None, false, Outlook::Settled) => ended + SETTLED_TIMER,
+            // In time to renew the nominations.
+            (None, false, _) => ended + UNSETTLED_TIMER.after(cost).min(nomination_span(self.batch_max) / 4 * 3),
         };
         due.max(self.not_before)
     }
@@ -98,6 +118,7 @@ impl Schedule {
     /// A pass has covered everything that was noted.
     pub fn passed(&mut self, pass: LastPass) {
         (self.batch, self.is_urgent, self.has_changed, self.last_pass) = (None, false, false, pass);
+        self.have_machines_changed = false;
     }
 
     /// Something failed, so another pass is due then, and none sooner.
@@ -114,7 +135,7 @@ mod tests {
 
     fn settled(now: Instant, cost: Duration) -> Schedule {
         let mut schedule = Schedule::new(SECOND, SECOND * 10, Changes::default(), now);
-        schedule.passed(LastPass { ended: now, cost, was_settled: true });
+        schedule.passed(LastPass { ended: now, cost, outlook: Outlook::Settled });
         schedule
     }
 
@@ -144,5 +165,16 @@ mod tests {
         assert_eq!(schedule.due(), start + SETTLED_TIMER);
         schedule.note(Changes { any: 1, ..Changes::default() }, 0, start);
         assert_eq!(schedule.due(), start + SECOND * 5);
+    }
+
+    #[test]
+    fn stuck_pods_are_retried_soon_only_when_a_machine_changes() {
+        let start = Instant::now();
+        let mut schedule = settled(start, Duration::ZERO);
+        schedule.passed(LastPass { ended: start, cost: SECOND / 4, outlook: Outlook::Stuck });
+        schedule.note(Changes { any: 1, ..Changes::default() }, 0, start);
+        assert_eq!(schedule.due(), start + SECOND * 25 / 2);
+        schedule.note(Changes { any: 2, machines: 1, ..Changes::default() }, 0, start);
+        assert_eq!(schedule.due(), start + SECOND);
     }
 }

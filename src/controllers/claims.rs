@@ -23,14 +23,6 @@ use crate::{
 const ASSUMPTION_LIFE: Duration = Duration::from_secs(30);
 const MOST_CONFLICTS: usize = 3;
 
-#[derive(Debug, thiserror::Error)]
-pub enum CreateError {
-    #[error("nodepool {0} is gone")]
-    PoolGone(String),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-}
-
 /// Gives every line that is written in it the machine's known identifiers.
 pub fn span(controller: &'static str, claim: &NodeClaim) -> Span {
     tracing::info_span!(
@@ -43,15 +35,6 @@ pub fn span(controller: &'static str, claim: &NodeClaim) -> Span {
     )
 }
 
-/// Creates, logs and counts a claim that replaces the claims of these names, and returns its name.
-///
-/// The claim counts against limits from the first poll. Hold [`Context::planning`] until then.
-pub async fn create(cx: &Context, node: &NewNode, replaces: &[String]) -> Result<String, CreateError> {
-    let pool = cx.cluster.store().pool(&node.pool).cloned();
-    let pool = pool.ok_or_else(|| CreateError::PoolGone(node.pool.clone()))?;
-    Ok(Assumed::new(cx, &pool, node, replaces).create().await?)
-}
-
 /// A claim that the store counts already, and that the API server has yet to hear of.
 pub struct Assumed<'a> {
     cx: &'a Context,
@@ -62,6 +45,7 @@ pub struct Assumed<'a> {
 }
 
 impl<'a> Assumed<'a> {
+    /// It `replaces` the claims of these names. Hold [`Context::planning`] until this returns.
     pub fn new(cx: &'a Context, pool: &NodePool, node: &'a NewNode, replaces: &[String]) -> Self {
         let claim = claim_spec::claim_for(pool, node, replaces);
         cx.creating.lock().insert(claim.name_any());

@@ -3,17 +3,13 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::outages::Outages;
+use super::{batch::nomination_span, node_class::shapes, outages::Outages};
 use crate::{cloud::Cloud, cluster::Cluster, model::Pod, settings::Settings, telemetry::Metrics};
-
-/// How long a machine is kept for the pods that a pass placed on it.
-const NOMINATION: Duration = Duration::from_secs(20);
 
 pub struct Context {
     pub cluster: Arc<Cluster>,
@@ -21,6 +17,7 @@ pub struct Context {
     pub(super) metrics: Arc<Metrics>,
     pub(super) settings: Settings,
     pub(super) outages: Outages,
+    pub(super) lessons: shapes::Cache,
     /// Held from a snapshot until its claims are assumed, so that two plans never spend the same room under a limit.
     pub(super) planning: tokio::sync::Mutex<()>,
     /// The assumed claims whose request has not been answered yet.
@@ -47,6 +44,7 @@ impl Context {
             metrics,
             settings,
             outages: Outages::default(),
+            lessons: shapes::Cache::default(),
             planning: tokio::sync::Mutex::default(),
             creating: Mutex::default(),
             requested: watch::Sender::default(),
@@ -80,14 +78,16 @@ impl Context {
     /// Takes the pods that a pass has placed, by the name of their machine or claim.
     pub(super) fn nominate(&self, pods: HashMap<String, Vec<Arc<Pod>>>) {
         let (mut nominations, now) = (self.nominations.lock(), Instant::now());
-        nominations.placed.retain(|_, placed| now - *placed < NOMINATION);
+        let span = nomination_span(self.settings.batch_max_duration);
+        nominations.placed.retain(|_, placed| now - *placed < span);
         nominations.placed.extend(pods.keys().map(|name| (name.clone(), now)));
         nominations.pods = pods;
     }
 
     /// Whether a recent pass counted on the machine or claim of this name for a pending pod.
     pub(super) fn is_nominated(&self, machine: &str) -> bool {
-        self.nominations.lock().placed.get(machine).is_some_and(|placed| placed.elapsed() < NOMINATION)
+        let span = nomination_span(self.settings.batch_max_duration);
+        self.nominations.lock().placed.get(machine).is_some_and(|placed| placed.elapsed() < span)
     }
 
     /// The unbound pods that the last pass placed on this claim's machine.

@@ -6,6 +6,7 @@ mod marks;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::{
@@ -35,6 +36,9 @@ const CONCURRENCY: usize = 20;
 /// In disruption intervals, the first pause for the claims of a failed move, and for a pool whose move was undone.
 const CLAIM_REST: u32 = 6;
 const POOL_REST: u32 = 30;
+/// A pass that finds nothing is followed by a gap this many times as long, up to [`LONGEST_GAP`].
+const GAP_FACTOR: u32 = 50;
+const LONGEST_GAP: Duration = Duration::from_secs(120);
 
 pub async fn run(cx: Arc<Context>) {
     let mut mover = Mover::new(cx);
@@ -99,6 +103,7 @@ struct Mover {
     resting_pools: Backoff,
     /// Of the last pass, if it found nothing to do.
     fruitless: Option<Inputs>,
+    next_look: Instant,
 }
 
 impl Mover {
@@ -115,6 +120,7 @@ impl Mover {
             resting_claims: Backoff::new(settings.disruption_interval.saturating_mul(CLAIM_REST)),
             resting_pools: Backoff::new(settings.disruption_interval.saturating_mul(POOL_REST)),
             fruitless: None,
+            next_look: Instant::now(),
             cx,
         }
     }
@@ -133,6 +139,7 @@ impl Mover {
     fn learn(&mut self, joined: Result<(Id, Lesson), JoinError>) {
         let (id, lesson) = joined.unwrap_or_else(|error| (error.id(), Lesson::Failed));
         let Some(step) = self.moving.remove(&id) else { return };
+        self.next_look = Instant::now();
         let now = cluster::now();
         match lesson {
             Lesson::None => {}
@@ -162,8 +169,11 @@ impl Mover {
         }
     }
 
-    /// Runs a pass, unless it could only find what the last one did.
+    /// Runs a pass, unless it could only find what the last one did, or that one was too costly to repeat yet.
     async fn look(&mut self) -> Vec<Move> {
+        if Instant::now() < self.next_look {
+            return Vec::new();
+        }
         let revision = self.cx.cluster.store().revision();
         let Some(View { snapshot, nominated }) = View::take(&self.cx) else { return Vec::new() };
         let scope = Scope {
@@ -189,6 +199,9 @@ impl Mover {
         self.cx.metrics.disruption_evaluated(started.elapsed());
         self.cx.metrics.set_disruption(gauges(&pass, &inputs.budgets));
         pass.held.iter().for_each(|held| announce(&self.cx, held));
+        if pass.moves.is_empty() {
+            self.next_look = Instant::now() + started.elapsed().saturating_mul(GAP_FACTOR).min(LONGEST_GAP);
+        }
         self.fruitless = pass.moves.is_empty().then_some(inputs);
         pass.moves
     }

@@ -13,7 +13,7 @@ use tracing::Instrument;
 use self::judge::{Standard, Verdict};
 use super::{Context, claims, hashes, lifecycle};
 use crate::{
-    api::{NodeClaim, NodeClaimStatus, SecurityGroupStatus, SubnetStatus, condition},
+    api::{EC2NodeClass, NodeClaim, NodeClaimStatus, NodePool, SecurityGroupStatus, SubnetStatus, condition},
     cloud::Instance,
     cluster::{self, ApiError},
     disruption::is_consolidatable,
@@ -28,6 +28,9 @@ const CONSOLIDATABLE: &str = "Consolidatable";
 const CONTROLLER: &str = "nodeclaim.disruption";
 const CONCURRENCY: usize = 20;
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
+/// A survey is followed by a gap this many times as long, up to [`LONGEST_GAP`].
+const GAP_FACTOR: u32 = 50;
+const LONGEST_GAP: Duration = Duration::from_secs(30);
 const LISTING_LIFE: Duration = Duration::from_secs(300);
 const LISTING_RETRY: Duration = Duration::from_secs(60);
 /// How far `lastPodEventTime` may lag, so that a busy node does not cause a write for each pod.
@@ -38,13 +41,17 @@ pub async fn run(cx: Arc<Context>) {
     let mut listing = Listing::default();
     loop {
         let seen = changes.borrow_and_update().machines;
+        let mut gap = SHORTEST_GAP.min(cx.settings.disruption_interval);
         if cx.cluster.is_fresh() {
             listing.refresh(&cx).await;
             let started = Instant::now();
-            let succeeded = pass(&cx, &listing).await;
+            let view = View::of(&cx.cluster.store());
+            let work = survey(view, &listing);
+            gap = started.elapsed().saturating_mul(GAP_FACTOR).clamp(gap, LONGEST_GAP);
+            let succeeded = carry_out_all(&cx, &work).await;
             cx.metrics.reconciled(CONTROLLER, started.elapsed(), succeeded);
         }
-        sleep(SHORTEST_GAP.min(cx.settings.disruption_interval)).await;
+        sleep(gap).await;
         let changed = async { changes.wait_for(|changes| changes.machines != seen).await.is_ok() };
         timeout(cx.settings.disruption_interval, changed).await.ok();
     }
@@ -105,11 +112,7 @@ struct Marks {
 }
 
 /// Says whether every write went through.
-async fn pass(cx: &Context, listing: &Listing) -> bool {
-    let work = {
-        let store = cx.cluster.store();
-        survey(&store, &store.snapshot(cluster::now()), listing)
-    };
+async fn carry_out_all(cx: &Context, work: &[(Arc<NodeClaim>, Work)]) -> bool {
     let writes: Vec<_> = work
         .iter()
         .map(|(claim, work)| carry_out(cx, claim, work).instrument(claims::span(CONTROLLER, claim)))
@@ -122,21 +125,41 @@ async fn pass(cx: &Context, listing: &Listing) -> bool {
     errors.is_empty()
 }
 
-fn survey(store: &Store, snapshot: &Snapshot, listing: &Listing) -> Vec<(Arc<NodeClaim>, Work)> {
-    let standards = snapshot.pools.iter().filter_map(|pool| {
-        let class = store.class(&pool.class).filter(|_| pool.not_ready.is_none());
-        Some((pool.name.as_str(), Standard::new(store.pool(&pool.name)?, class.map(Arc::as_ref))))
-    });
+/// What a survey needs of the store, so that it can judge without the lock.
+struct View {
+    snapshot: Snapshot,
+    /// Each pool, with its class while that is ready.
+    specs: Vec<(Arc<NodePool>, Option<Arc<EC2NodeClass>>)>,
+    /// The claims that may be touched, with the last pod event that was seen on their nodes.
+    claims: Vec<(Arc<NodeClaim>, Arc<MachineFacts>, Option<Timestamp>)>,
+    networks: Networks,
+}
+
+impl View {
+    fn of(store: &Store) -> Self {
+        let snapshot = store.snapshot(cluster::now());
+        let specs = snapshot.pools.iter().filter_map(|pool| {
+            let class = store.class(&pool.class).filter(|_| pool.not_ready.is_none());
+            Some((store.pool(&pool.name)?.clone(), class.cloned()))
+        });
+        let claims = snapshot.machines.iter().filter_map(|machine| {
+            let claim = store.claim(&machine.facts.claim.as_ref()?.name)?;
+            (!lifecycle::is_deleting(claim) && !hashes::is_claim_left_alone(store, claim))
+                .then(|| (claim.clone(), machine.facts.clone(), store.last_pod_event(&machine.facts.name)))
+        });
+        let (specs, claims) = (specs.collect(), claims.collect());
+        Self { snapshot, specs, claims, networks: networks(store) }
+    }
+}
+
+fn survey(view: View, listing: &Listing) -> Vec<(Arc<NodeClaim>, Work)> {
+    let snapshot = &view.snapshot;
+    let standards = view.specs.iter().map(|(pool, class)| (pool.name_any(), Standard::new(pool, class.as_deref())));
     let standards: HashMap<_, _> = standards.collect();
-    let is_listed = networks(store) == listing.networks;
-    let work = snapshot.machines.iter().filter_map(|machine| {
-        let facts = machine.facts.as_ref();
+    let is_listed = view.networks == listing.networks;
+    let work = view.claims.iter().filter_map(|(claim, facts, pod_event)| {
         let about = facts.claim.as_ref()?;
-        let claim = store.claim(&about.name).filter(|claim| !lifecycle::is_deleting(claim))?;
         let pool = snapshot.pool(lifecycle::pool(claim));
-        if pool.is_some_and(|pool| hashes::is_left_alone(pool.not_ready.as_ref())) {
-            return None;
-        }
         if about.expire_after.is_some_and(|life| has_passed(about.created, life, snapshot.now)) {
             return Some((Arc::clone(claim), Work::Expire));
         }
@@ -146,7 +169,7 @@ fn survey(store: &Store, snapshot: &Snapshot, listing: &Listing) -> Vec<(Arc<Nod
         let marks = Marks {
             drift: standards.get(pool.name.as_str())?.judge(claim, instance, marked),
             consolidatable: is_consolidatable(facts, pool, snapshot.now),
-            last_pod_event: unrecorded_pod_event(store, facts, pool, &status, snapshot.now),
+            last_pod_event: unrecorded_pod_event(*pod_event, pool, &status, snapshot.now),
         };
         marks.apply(&mut status, claim.metadata.generation).then(|| (Arc::clone(claim), Work::Mark(marks)))
     });
@@ -155,14 +178,13 @@ fn survey(store: &Store, snapshot: &Snapshot, listing: &Listing) -> Vec<(Arc<Nod
 
 /// The record lets `consolidateAfter` outlast a restart, so it is kept only where there is a wait.
 fn unrecorded_pod_event(
-    store: &Store,
-    facts: &MachineFacts,
+    seen: Option<Timestamp>,
     pool: &Pool,
     status: &NodeClaimStatus,
     now: Timestamp,
 ) -> Option<Timestamp> {
     let waits = pool.disruption.consolidate_after.is_some_and(|wait| !wait.is_zero());
-    let seen = Timestamp::from_second(store.last_pod_event(&facts.name)?.as_second()).ok()?;
+    let seen = Timestamp::from_second(seen?.as_second()).ok()?;
     let recorded = status.last_pod_event_time.as_ref().map(|time| time.0);
     let is_news = recorded.is_none_or(|recorded| recorded < seen && has_passed(recorded, POD_EVENT_GAP, now));
     (waits && is_news).then_some(seen)

@@ -11,21 +11,21 @@ use std::{
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::{
     Context, Error, claims,
-    lifecycle::{self, REGISTERED},
+    lifecycle::{self, INITIALIZED, REGISTERED},
     outages::NeverJoined,
 };
 use crate::{
     api::NodeClaim,
     cloud::Instance,
     cluster,
-    convert::Kind,
-    model::{Cause, Removal, Timestamp, has_passed},
+    convert::{Kind, NodeRecord},
+    model::{Cause, Removal, Timestamp, has_passed, keys},
     state::Store,
-    telemetry::{Phase, Repeats},
+    telemetry::Repeats,
 };
 
 const CONTROLLER: &str = "garbage";
@@ -90,7 +90,10 @@ async fn collect(cx: &Context, occupied: &mut Repeats) -> Result<(), Error> {
 
     let in_use: BTreeMap<_, _> = orphans
         .iter()
-        .filter_map(|instance| Some((instance.provider_id.clone(), busy_node(&cx.cluster.store(), instance)?)))
+        .filter_map(|instance| {
+            let node = busy_node(&cx.cluster.store(), instance)?;
+            Some((instance.provider_id.clone(), span(instance, Some(&node))))
+        })
         .collect();
     orphans.retain(|instance| !in_use.contains_key(&instance.provider_id));
     report_in_use(occupied, &in_use);
@@ -135,25 +138,31 @@ fn has_ready_node(store: &Store, provider_id: &str) -> bool {
     store.node_by_provider_id(provider_id).is_some_and(|node| node.ready)
 }
 
-/// The name of the instance's node, if that is Ready and runs more than DaemonSets and static pods.
-fn busy_node(store: &Store, instance: &Instance) -> Option<String> {
+/// The instance's node, if that is Ready and runs more than DaemonSets and static pods.
+fn busy_node(store: &Store, instance: &Instance) -> Option<Arc<NodeRecord>> {
     let node = store.node_by_provider_id(&instance.provider_id).filter(|node| node.ready)?;
-    store.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable()).then(|| node.name.clone())
+    store.pods_on(&node.name).iter().any(|pod| pod.is_reschedulable()).then(|| node.clone())
 }
 
-/// `in_use` holds node names by provider id.
-fn report_in_use(repeats: &mut Repeats, in_use: &BTreeMap<String, String>) {
+/// Gives every line that is written in it the orphan's known identifiers.
+fn span(instance: &Instance, node: Option<&NodeRecord>) -> Span {
+    tracing::info_span!(
+        "instance",
+        controller = CONTROLLER,
+        nodepool = node.and_then(|node| node.labels.get(keys::NODE_POOL)).map(String::as_str),
+        nodeclaim = instance.claim.as_deref(),
+        node = node.map(|node| node.name.as_str()),
+        provider_id = instance.provider_id.as_str(),
+    )
+}
+
+/// `in_use` is by provider id.
+fn report_in_use(repeats: &mut Repeats, in_use: &BTreeMap<String, Span>) {
     let active: BTreeSet<_> = in_use.keys().cloned().collect();
-    for (provider_id, phase) in repeats.observe(active, cluster::now()) {
-        if phase != Phase::Ended {
-            let node = in_use.get(&provider_id).map(String::as_str);
-            tracing::warn!(
-                controller = CONTROLLER,
-                %provider_id,
-                node,
-                "instance has no nodeclaim but runs pods; drain its node to have it terminated"
-            );
-        }
+    for (provider_id, _) in repeats.observe(active, cluster::now()) {
+        let Some(span) = in_use.get(&provider_id) else { continue };
+        let _entered = span.enter();
+        tracing::warn!("instance has no nodeclaim but runs pods; drain its node to have it terminated");
     }
 }
 
@@ -171,17 +180,11 @@ async fn terminate(cx: &Context, instance: &Instance) {
         Ok::<(), Error>(())
     };
     let outcome = outcome.await;
-    let (nodeclaim, node) = (instance.claim.as_deref(), record.as_ref().map(|record| record.name.as_str()));
-    match outcome {
+    span(instance, record.as_deref()).in_scope(|| match outcome {
         Ok(()) if instance.going => {}
-        Ok(()) => tracing::info!(controller = CONTROLLER, nodeclaim, node, provider_id, "terminated orphaned instance"),
-        Err(error) => {
-            tracing::warn!(
-                controller = CONTROLLER, nodeclaim, node, provider_id, %error,
-                "could not remove orphaned instance"
-            );
-        }
-    }
+        Ok(()) => tracing::info!("terminated orphaned instance"),
+        Err(error) => tracing::warn!(%error, "could not remove orphaned instance"),
+    });
 }
 
 async fn remove(cx: &Context, claim: &NodeClaim) {
@@ -192,7 +195,7 @@ async fn remove(cx: &Context, claim: &NodeClaim) {
     if !lifecycle::has_reached(claim, REGISTERED) {
         // Whatever killed it at boot, such as a disk key that it may not use, would kill its successor too.
         let refusal = NeverJoined::InstanceDied.refusal("an instance ended before its node joined the cluster");
-        cx.outages.record(cx, lifecycle::pool(claim), &[refusal]);
+        cx.outages.record_unless_dud(cx, claim, INITIALIZED, refusal);
     }
     let removal = Removal { cause: Cause::InstanceGone, detail: "its instance is no longer running".to_owned() };
     if let Err(error) = claims::remove(cx, claim, removal).await {

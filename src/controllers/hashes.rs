@@ -67,8 +67,16 @@ pub fn class_annotations(class: &EC2NodeClass) -> Labels {
 }
 
 /// Whether the pool may mean something other than what is read from it, so that its nodes must not be touched.
-pub fn is_left_alone(not_ready: Option<&NotReady>) -> bool {
+fn is_left_alone(not_ready: Option<&NotReady>) -> bool {
     matches!(not_ready, Some(NotReady::Invalid(_) | NotReady::Unsupported(_)))
+}
+
+/// Whether the claim's pool or class is invalid or unsupported, so that nothing could replace its node.
+pub fn is_claim_left_alone(store: &Store, claim: &NodeClaim) -> bool {
+    let pool = store.record(Kind::NodePool, "", lifecycle::pool(claim));
+    let class = store.record(Kind::Ec2NodeClass, "", &claim.spec.node_class_ref.name);
+    matches!(pool, Some(Record::Pool(record)) if is_left_alone(record.pool.not_ready.as_ref()))
+        || matches!(class, Some(Record::Class(record)) if record.refusal.is_some())
 }
 
 pub async fn run(cx: Arc<Context>) {

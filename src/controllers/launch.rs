@@ -26,7 +26,7 @@ use self::{
 };
 use super::{
     Context, Error, claims,
-    lifecycle::{self, CONTROLLER},
+    lifecycle::{self, CONTROLLER, LAUNCHED},
     workers,
 };
 use crate::{
@@ -230,7 +230,8 @@ impl Progress {
             let choices = market.choices_despite_outages(attempt.capacity_type);
             if !choices.is_empty() {
                 attempt.store_on(cx, claim).await?;
-                return self.send(cx, claim, Arc::new(market.request(claim, attempt, choices))).await;
+                let request = LaunchRequest { in_doubt: true, ..market.request(claim, attempt, choices) };
+                return self.send(cx, claim, Arc::new(request)).await;
             }
         }
         self.token = Token::Searching { since: Instant::now() };
@@ -297,7 +298,7 @@ impl Progress {
             Some(error) => Failure::from(error),
             None => Failure::new("LaunchTimeout", "no instance was launched in time"),
         };
-        cx.outages.record(cx, lifecycle::pool(claim), &[failure.for_whole_pool()]);
+        cx.outages.record_unless_dud(cx, claim, LAUNCHED, failure.for_whole_pool());
         give_up(cx, claim, &failure).await
     }
 

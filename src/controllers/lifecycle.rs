@@ -44,6 +44,17 @@ pub fn has_reached(claim: &NodeClaim, stage: &str) -> bool {
     condition::is_true(conditions(claim), stage)
 }
 
+/// Since when the stage holds, if it does.
+pub fn reached_at(claim: &NodeClaim, stage: &str) -> Option<Timestamp> {
+    let found = condition::find(conditions(claim), stage).filter(|_| has_reached(claim, stage))?;
+    found.last_transition_time.as_ref().map(|time| time.0)
+}
+
+/// Whether `other`, of the same pool, has reached the stage since `claim` was created.
+pub fn is_overtaken_by(claim: &NodeClaim, other: &NodeClaim, stage: &str) -> bool {
+    pool(other) == pool(claim) && reached_at(other, stage).is_some_and(|time| time >= created(claim))
+}
+
 pub fn created(claim: &NodeClaim) -> Timestamp {
     claim.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
 }
@@ -56,4 +67,29 @@ pub fn launched_longer_ago(claim: &NodeClaim, span: Duration, now: Timestamp) ->
 
 pub fn requests(claim: &NodeClaim) -> Resources {
     convert::resources(&claim.spec.resources.requests)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use kube::ResourceExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::controllers::register::tests::claim;
+
+    #[test]
+    fn only_a_later_success_in_the_same_pool_overtakes_a_claim() {
+        let mut dud = claim(json!([]));
+        dud.metadata.creation_timestamp = Some(Time(Timestamp::from_second(60).unwrap()));
+        let other = |status: &str, minute: u32| {
+            let time = format!("1970-01-01T00:0{minute}:00Z");
+            claim(json!([{ "type": INITIALIZED, "status": status, "lastTransitionTime": time }]))
+        };
+        assert!(is_overtaken_by(&dud, &other("True", 2), INITIALIZED));
+        assert!(!is_overtaken_by(&dud, &other("True", 0), INITIALIZED));
+        assert!(!is_overtaken_by(&dud, &other("Unknown", 2), INITIALIZED));
+        dud.labels_mut().insert(keys::NODE_POOL.into(), "elsewhere".into());
+        assert!(!is_overtaken_by(&dud, &other("True", 2), INITIALIZED));
+    }
 }

@@ -19,6 +19,7 @@ mod register;
 mod report;
 mod steer;
 mod terminate;
+mod unbound;
 mod waiting;
 mod workers;
 

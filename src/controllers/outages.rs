@@ -10,9 +10,9 @@ use serde_json::json;
 
 use self::memory::Memory;
 pub use self::memory::NeverJoined;
-use super::{Context, Error, workers};
+use super::{Context, Error, lifecycle, workers};
 use crate::{
-    api::{NodePool, condition},
+    api::{NodeClaim, NodePool, condition},
     cloud::{Instance, Refusal},
     cluster,
     convert::Kind,
@@ -44,6 +44,15 @@ impl Outages {
             }
             changed
         });
+    }
+
+    /// Records a claim's failure to reach `stage` against its pool, unless another claim has got there since this one
+    /// was created: one dud says nothing about the pool. It locks the store.
+    pub fn record_unless_dud(&self, cx: &Context, claim: &NodeClaim, stage: &str, refusal: Refusal) {
+        let is_dud = cx.cluster.store().claims().any(|other| lifecycle::is_overtaken_by(claim, other, stage));
+        if !is_dud {
+            self.record(cx, lifecycle::pool(claim), &[refusal]);
+        }
     }
 
     /// Ends the outages that this launch disproves. It locks the store.

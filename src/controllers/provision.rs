@@ -1,6 +1,10 @@
 //! Plans for pending pods, creates their claims, and has the outcome reported. When observing, it only reports.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
@@ -11,9 +15,10 @@ use tokio::{
 
 use super::{
     Context,
-    batch::{LastPass, Schedule},
+    batch::{LastPass, Outlook, Schedule},
     claims::{self, Assumed},
     report::{Causes, Judged, Reporter},
+    unbound::Unbound,
     workers,
 };
 use crate::{
@@ -61,7 +66,7 @@ pub async fn run(cx: Arc<Context>) {
                 Ok(()) = requests.changed() => {}
                 () = sleep_until(due) => {}
             }
-        } else if cx.cluster.is_fresh() {
+        } else if cx.cluster.can_provision() {
             provisioner.pass(&cx, &mut schedule, requested).await;
         } else {
             sleep(STALE_VIEW_RETRY).await;
@@ -99,6 +104,9 @@ struct Provisioner {
     reporter: Reporter,
     planning_failures: Causes,
     creation_failures: Causes,
+    unbound: Unbound,
+    /// The uids of the last pass's unschedulable pods.
+    unschedulable: HashSet<String>,
 }
 
 impl Provisioner {
@@ -114,7 +122,12 @@ impl Provisioner {
         };
         cx.metrics.scheduled(CONTROLLER, cost);
 
-        let assumed = if cx.settings.observe { Vec::new() } else { assume(cx, &judged, &snapshot, &plan) };
+        let assumed = if cx.settings.observe {
+            Vec::new()
+        } else {
+            self.unbound.report(cx, &snapshot, &plan);
+            assume(cx, &judged, &snapshot, &plan, &self.unbound)
+        };
         drop(planning);
         cx.serve_requests(requests);
         let failures = create_all(cx, assumed).await;
@@ -125,12 +138,29 @@ impl Provisioner {
         self.creation_failures.report(cx, "could not create nodeclaims", others);
 
         let all_written = self.reporter.report(cx, &judged, &snapshot, &plan).await;
-        let was_settled = snapshot.pending.is_empty()
-            && snapshot.machines.iter().all(|machine| machine.facts.stage != Stage::Planned);
+        let outlook = self.outlook(&snapshot, &plan);
         cx.metrics.reconciled(CONTROLLER, started.elapsed(), true);
-        schedule.passed(LastPass { ended: Instant::now(), cost, was_settled: was_settled && all_written });
+        schedule.passed(LastPass {
+            ended: Instant::now(),
+            cost,
+            outlook: if all_written { outlook } else { Outlook::Moving },
+        });
         if !all_created {
             schedule.retry_at(Instant::now() + FAILURE_RETRY);
+        }
+    }
+
+    fn outlook(&mut self, snapshot: &Snapshot, plan: &Plan) -> Outlook {
+        let pods = plan.unschedulable.iter().flat_map(|group| &group.pods);
+        let before = std::mem::replace(&mut self.unschedulable, pods.map(|pod| pod.uid.clone()).collect());
+        if snapshot.machines.iter().any(|machine| machine.facts.stage == Stage::Planned) {
+            Outlook::Moving
+        } else if snapshot.pending.is_empty() {
+            Outlook::Settled
+        } else if snapshot.pending.len() == before.len() && self.unschedulable == before {
+            Outlook::Stuck
+        } else {
+            Outlook::Moving
         }
     }
 }
@@ -153,11 +183,15 @@ fn assume<'a>(
     judged: &Judged,
     snapshot: &Snapshot,
     plan: &'a Plan,
+    unbound: &Unbound,
 ) -> Vec<(&'a NewNode, Assumed<'a>)> {
     claims::expire_assumed(cx, snapshot);
     let mut placed: HashMap<String, Vec<Arc<Pod>>> = HashMap::new();
     for placement in &plan.existing {
         let Some(machine) = snapshot.machines.get(placement.machine) else { continue };
+        if placement.pods.iter().all(|pod| unbound.is_refused(pod)) {
+            continue;
+        }
         let claim = machine.facts.claim.as_ref().map(|claim| &claim.name).filter(|name| **name != machine.facts.name);
         for name in claim.into_iter().chain([&machine.facts.name]) {
             placed.entry(name.clone()).or_default().extend(placement.pods.iter().cloned());

@@ -5,10 +5,13 @@ pub(super) mod node_edits;
 use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
+use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::{
     Context, Error, claims,
+    drift::DRIFTED,
+    hashes,
     lifecycle::{self, CONTROLLER, INITIALIZED, REGISTERED},
     outages::NeverJoined,
     steer::{self, Hold},
@@ -18,7 +21,7 @@ use crate::{
     api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
     cluster::{self, ApiError, Subject},
     convert::{self, Kind, NodeRecord},
-    model::{Cause, Removal, Taint, Timestamp, keys},
+    model::{Cause, Pod, Removal, Taint, Timestamp, keys},
     state::Store,
     units::Quantity,
 };
@@ -27,6 +30,8 @@ const CONCURRENCY: usize = 100;
 /// Adopt, lift the taint, mark as registered, mark as initialised.
 const MOST_STEPS_AT_ONCE: usize = 4;
 const RECHECK: Duration = Duration::from_secs(1);
+/// In seconds, before each attempt to name an instance.
+const NAMING_PAUSES: [u64; 4] = [0, 2, 10, 60];
 
 /// What a claim needs next from the node that it has.
 #[derive(Debug, PartialEq)]
@@ -50,6 +55,8 @@ enum Work {
     On(Arc<NodeRecord>, Step),
     /// No node has come in time.
     GiveUp,
+    /// Its node has come, but has not initialised in time and is of no use.
+    Discard,
 }
 
 pub async fn run(cx: Arc<Context>) {
@@ -75,6 +82,7 @@ async fn advance(cx: Arc<Context>, name: String) -> Result<Duration, Error> {
         match work {
             Work::On(node, step) => take(&cx, &claim, &node, step).instrument(span).await?,
             Work::GiveUp => give_up(&cx, &claim).instrument(span).await?,
+            Work::Discard => discard(&cx, &claim).instrument(span).await?,
         }
     }
     Ok(RECHECK)
@@ -90,7 +98,25 @@ fn work_for(cx: &Context, store: &Store, claim: &NodeClaim, now: Timestamp) -> O
         return (is_overdue && !lifecycle::has_reached(claim, REGISTERED)).then_some(Work::GiveUp);
     };
     let is_held = || steer::hold(cx, store, claim, node, now) != Hold::Over;
-    next_step(claim, node, is_held, is_overdue).map(|step| Work::On(node.clone(), step))
+    if let Some(step) = next_step(claim, node, is_held, is_overdue) {
+        return Some(Work::On(node.clone(), step));
+    }
+    let discards = is_overdue
+        && is_useless(claim, node, &store.pods_on(&node.name), cx.settings.registration_timeout, now)
+        && !hashes::is_claim_left_alone(store, claim);
+    discards.then_some(Work::Discard)
+}
+
+/// Whether an overdue node should go. Unless it has drifted it stays for as long again, so that a limit which such
+/// nodes fill holds back further launches, and says so.
+fn is_useless(claim: &NodeClaim, node: &NodeRecord, pods: &[Arc<Pod>], timeout: Duration, now: Timestamp) -> bool {
+    let has_had_its_time =
+        lifecycle::has_reached(claim, DRIFTED) || lifecycle::launched_longer_ago(claim, timeout.saturating_mul(2), now);
+    has_had_its_time
+        && lifecycle::has_reached(claim, REGISTERED)
+        && node.deletion.is_none()
+        && !node.do_not_disrupt
+        && !pods.iter().any(|pod| pod.is_reschedulable() || pod.is_protected(now))
 }
 
 /// A claim counts as registered only once the unregistered taint is off, since Karpenter would never lift it later.
@@ -156,7 +182,6 @@ fn missing_resource(claim: &NodeClaim, node: &NodeRecord) -> Option<Obstacle> {
 }
 
 async fn take(cx: &Context, claim: &NodeClaim, node: &NodeRecord, step: Step) -> Result<(), ApiError> {
-    let pool = lifecycle::pool(claim);
     match step {
         Step::Adopt => {
             if !has_unregistered_taint(node) {
@@ -190,12 +215,12 @@ async fn take(cx: &Context, claim: &NodeClaim, node: &NodeRecord, step: Step) ->
             claims::update_status(cx, &claim.name_any(), edit).await?;
             if times_out {
                 tracing::warn!(reason, error = %message, "node was not initialized in time");
-                cx.outages.record(cx, pool, &[NeverJoined::Initialization.refusal(&message)]);
+                cx.outages.record_unless_dud(cx, claim, INITIALIZED, NeverJoined::Initialization.refusal(&message));
             }
         }
         Step::MarkInitialized => {
             mark(cx, claim, node, keys::INITIALIZED, INITIALIZED).await?;
-            cx.outages.joined(cx, pool);
+            cx.outages.joined(cx, lifecycle::pool(claim));
             tracing::info!("initialized nodeclaim");
         }
     }
@@ -217,7 +242,9 @@ fn name_instance(cx: &Context, node: &NodeRecord) {
     let (cloud, name) = (cx.cloud.clone(), node.name.clone());
     let Some(provider_id) = node.provider_id.clone() else { return };
     let naming = async move {
-        if let Err(error) = cloud.name_instance(&provider_id, &name).await {
+        for pause in NAMING_PAUSES {
+            sleep(Duration::from_secs(pause)).await;
+            let Err(error) = cloud.name_instance(&provider_id, &name).await else { return };
             tracing::debug!(%error, "could not name instance");
         }
     };
@@ -231,7 +258,16 @@ async fn give_up(cx: &Context, claim: &NodeClaim) -> Result<(), ApiError> {
     }
     let detail =
         format!("no node joined the cluster within {}s of the launch", cx.settings.registration_timeout.as_secs());
-    cx.outages.record(cx, lifecycle::pool(claim), &[NeverJoined::Registration.refusal(&detail)]);
+    cx.outages.record_unless_dud(cx, claim, INITIALIZED, NeverJoined::Registration.refusal(&detail));
+    claims::remove(cx, claim, Removal { cause: Cause::NeverRegistered, detail }).await
+}
+
+async fn discard(cx: &Context, claim: &NodeClaim) -> Result<(), ApiError> {
+    if !cx.cluster.is_fresh() {
+        return Ok(());
+    }
+    let obstacle = condition::find(lifecycle::conditions(claim), INITIALIZED).map_or("", |said| said.message.as_str());
+    let detail = format!("its node joined the cluster but was never initialized: {obstacle}");
     claims::remove(cx, claim, Removal { cause: Cause::NeverRegistered, detail }).await
 }
 
@@ -302,7 +338,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_late_node_is_reported_once_and_left_alone() {
+    fn a_late_node_is_reported_once() {
         let stuck = node(&["cni"]);
         assert_eq!(reason(&stuck, true), "InitializationTimeout");
         let message = "the node still has the taint cni:NoSchedule";
@@ -311,5 +347,20 @@ pub(super) mod tests {
             { "type": INITIALIZED, "status": "Unknown", "reason": "InitializationTimeout", "message": message },
         ]));
         assert_eq!(next_step(&reported, &stuck, || false, true), None);
+    }
+
+    #[test]
+    fn a_late_node_goes_once_it_has_drifted_or_been_late_for_as_long_again() {
+        let registered = json!({ "type": REGISTERED, "status": "True" });
+        let late = claim(json!([registered]));
+        let drifted = claim(json!([registered, { "type": DRIFTED, "status": "True" }]));
+        let goes = |claim: &NodeClaim, node: &NodeRecord, pods: &[Arc<Pod>], second| {
+            is_useless(claim, node, pods, Duration::from_secs(100), Timestamp::from_second(second).unwrap())
+        };
+        let stuck = node(&["cni"]);
+        assert_eq!([199, 200].map(|second| goes(&late, &stuck, &[], second)), [false, true]);
+        assert!(goes(&drifted, &stuck, &[], 100));
+        assert!(!goes(&drifted, &stuck, &[Arc::default()], 200));
+        assert!(!goes(&drifted, &NodeRecord { do_not_disrupt: true, ..stuck }, &[], 200));
     }
 }

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     api::NodeClaim,
     cluster::{self, ApiError},
-    convert::{Kind, NodeRecord},
+    convert::{self, Kind, NodeRecord},
     model::{Cause, Removal, Timestamp, keys},
     state::Store,
     telemetry::DrainGauges,
@@ -102,7 +102,9 @@ impl Task {
     }
 
     fn of_node(store: &Store, node: &Arc<NodeRecord>) -> Option<Self> {
-        let is_held = node.deletion.is_some() && register::is_adopted(node);
+        // Other providers, such as EKS Auto Mode, use the same finalizer.
+        let is_held =
+            node.deletion.is_some() && register::is_adopted(node) && node.labels.contains_key(keys::NODE_CLASS);
         (is_held && !claim_of(store, node).is_some_and(|claim| is_ending(claim)))
             .then(|| Self::DeletedNode(node.clone()))
     }
@@ -123,6 +125,13 @@ impl Task {
         format!("{what}/{}/{}", claim.name_any(), claim.uid().unwrap_or_default())
     }
 
+    /// Its instance goes whatever happens, so its drain does not wait for a fresh view.
+    fn is_interrupted(&self) -> bool {
+        let Self::DeletedClaim(claim) = self else { return false };
+        let removal = convert::annotation::<Option<Removal>>(&claim.metadata, keys::REMOVAL);
+        removal.is_some_and(|removal| removal.cause == Cause::Interrupted)
+    }
+
     fn pool(&self) -> &str {
         match self {
             Self::DeletedClaim(claim) | Self::Nodeless(claim) => lifecycle::pool(claim),
@@ -134,7 +143,7 @@ impl Task {
 async fn step(cx: Arc<Context>, memory: Arc<Mutex<Memory>>, key: String) -> Result<Duration, Error> {
     let is_fresh = cx.cluster.is_fresh();
     let task = Task::find(&cx.cluster.store(), &key);
-    let Some(task) = task.filter(|_| is_fresh) else { return Ok(IDLE) };
+    let Some(task) = task.filter(|task| is_fresh || task.is_interrupted()) else { return Ok(IDLE) };
     let mut ending = memory.lock().endings.remove(&key).unwrap_or_default();
     let result = match &task {
         Task::DeletedClaim(claim) => ending.step(&cx, claim).instrument(claims::span(CONTROLLER, claim)).await,

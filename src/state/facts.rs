@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long after its initialisation a node is still held for the pods that it was launched for.
-const BINDING_TIME: Duration = Duration::from_secs(60);
+pub const BINDING_TIME: Duration = Duration::from_secs(60);
 
 /// Everything that a machine's facts follow from. At least one of `claim` and `node` is set.
 pub(super) struct Sources {

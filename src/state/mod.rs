@@ -19,10 +19,11 @@ use std::{
 
 use parking_lot::Mutex;
 
+pub(crate) use self::facts::BINDING_TIME;
 use crate::{
     api::NodeClaim,
     convert::Kind,
-    model::{Catalog, Labels, Outage, Policies, Storage},
+    model::{Catalog, Labels, Outage, Policies, Storage, Timestamp},
 };
 
 /// Who is looking, which decides what counts as pending and as ready.
@@ -58,14 +59,15 @@ pub enum Change {
 pub struct Store {
     options: Options,
     revision: u64,
+    node_revision: u64,
 
     // What has been applied.
     table: table::Table,
     deleted: table::Tombstones,
     /// The kinds that have been listed to the end at least once.
     listed: BTreeSet<Kind>,
-    /// Objects that cannot be read, and without which it is unsafe to remove anything.
-    blind_spots: BTreeSet<(Kind, String, String)>,
+    /// Objects that cannot be read, and without which it is unsafe to remove anything, and since when.
+    blind_spots: BTreeMap<(Kind, String, String), Timestamp>,
 
     // What the controllers have added.
     assumed: BTreeMap<String, Arc<NodeClaim>>,
@@ -88,10 +90,11 @@ impl Store {
         Self {
             options,
             revision: 0,
+            node_revision: 0,
             table: table::Table::default(),
             deleted: table::Tombstones::default(),
             listed: BTreeSet::new(),
-            blind_spots: BTreeSet::new(),
+            blind_spots: BTreeMap::new(),
             assumed: BTreeMap::new(),
             default_catalog,
             catalogs: BTreeMap::new(),
@@ -114,8 +117,22 @@ impl Store {
         self.revision
     }
 
+    /// Rises with every change to a node.
+    pub fn node_revision(&self) -> u64 {
+        self.node_revision
+    }
+
     /// False while a bound pod, a node, a claim or a disruption budget cannot be read.
     pub fn is_complete(&self) -> bool {
         self.blind_spots.is_empty()
+    }
+
+    pub fn incomplete_since(&self) -> Option<Timestamp> {
+        self.blind_spots.values().min().copied()
+    }
+
+    /// False while a node or a claim cannot be read, so that usage under a limit is not known.
+    pub fn knows_every_machine(&self) -> bool {
+        !self.blind_spots.keys().any(|(kind, ..)| matches!(kind, Kind::Node | Kind::NodeClaim))
     }
 }

@@ -143,6 +143,10 @@ fn an_unreadable_bound_pod_makes_the_view_incomplete_until_it_goes() {
     broken["spec"]["priority"] = json!("high");
     assert_eq!(store.apply(Kind::Pod, &broken, at(0)).unwrap_err().field, "spec.priority");
     assert!(!store.is_complete());
+    assert!(store.knows_every_machine());
+    broken["metadata"]["resourceVersion"] = json!("2");
+    assert!(store.apply(Kind::Pod, &broken, at(9)).is_err());
+    assert_eq!(store.incomplete_since(), Some(at(0)));
     store.begin_relist(Kind::Pod);
     store.end_relist(Kind::Pod, at(0));
     assert!(store.is_complete());

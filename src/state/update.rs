@@ -121,9 +121,10 @@ impl Store {
             kind => matches!(kind, Kind::Node | Kind::NodeClaim | Kind::PodDisruptionBudget),
         };
         let place = (id.kind, id.namespace.clone(), id.name.clone());
+        let since = self.blind_spots.get(&place).copied().unwrap_or(now);
         self.insert(id, record, now);
         if blinding {
-            self.blind_spots.insert(place);
+            self.blind_spots.insert(place, since);
         }
     }
 
@@ -187,6 +188,7 @@ impl Store {
             return Change::None;
         }
         self.revision += 1;
+        self.node_revision += u64::from(matches!((old, new), (Record::Node(_), _) | (_, Record::Node(_))));
         // The first listing shows pods that came long ago.
         if self.listed.contains(&Kind::Pod) {
             for node in disturbed_nodes(as_pod(old), as_pod(new)) {

@@ -63,6 +63,7 @@ fn sample_request(class: EC2NodeClass, catalog: &Catalog) -> Option<LaunchReques
         pool: NAME.to_owned(),
         class: Arc::new(class),
         token: String::new(),
+        in_doubt: false,
         capacity_type: CapacityType::OnDemand,
         choices: vec![Choice {
             instance_type: instance_type.clone(),

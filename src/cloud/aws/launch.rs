@@ -70,11 +70,13 @@ impl Aws {
         if let Some(outcome) = &progress.outcome {
             return Ok(outcome.clone());
         }
+        progress.in_doubt |= request.in_doubt;
         let order = match progress.order.clone() {
             Some(order) => order,
             None => match self.prepare(request).await {
                 Ok(order) => Arc::new(order),
                 Err(error) if ErrorClass::of(&error).is_transient() => return Err(error),
+                Err(_) if progress.in_doubt => return Ok(Launch::TokenInUse),
                 Err(error) => return Ok(Launch::Refused(vec![refusals::general(&error, request.capacity_type)])),
             },
         };

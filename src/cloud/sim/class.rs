@@ -122,6 +122,7 @@ pub(super) mod tests {
             pool: "general".to_owned(),
             class: Arc::new(class),
             token: "token".to_owned(),
+            in_doubt: false,
             capacity_type: CapacityType::Spot,
             choices: choices.into(),
             labels: Labels::new(),

@@ -3,8 +3,11 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
-use tokio::time::{Instant, sleep};
-use tracing::Instrument;
+use tokio::{
+    sync::MutexGuard,
+    time::{Instant, sleep, timeout},
+};
+use tracing::{Instrument, Span};
 
 use super::{
     CONCURRENCY, CONTROLLER, View, compute, fresh_snapshot,
@@ -14,7 +17,7 @@ use crate::{
     cluster::ApiError,
     controllers::{
         Context,
-        claims::{self, CreateError},
+        claims::{self, Assumed},
         drain::nodes,
         lifecycle,
         terminate::TAINT_DELAY,
@@ -26,6 +29,8 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// The longest that provisioning waits for a move's taints.
+const LONGEST_TAINTING: Duration = Duration::from_secs(3);
 /// How long evicted pods take to be made anew and tried by kube-scheduler.
 const RESCHEDULING: Duration = Duration::from_secs(2);
 /// A drain that takes longer does not hold up the next move.
@@ -60,15 +65,17 @@ enum Setback {
     Unchecked,
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error(transparent)]
-    Create(#[from] CreateError),
+    #[error("its nodes could not be tainted in time")]
+    SlowToTaint,
+    #[error("nodepool {0} is gone")]
+    PoolGone(String),
 }
 
 impl Execution {
     /// Begins the move as it would be planned now, if it still holds.
     pub async fn start(cx: &Context, options: Options, planned: Move) -> Option<Self> {
         let planning = cx.planning.lock().await;
-        let view = View::take(cx)?;
+        let (view, about) = (View::take(cx)?, span(&planned));
         let checked = compute(move || {
             disruption::recheck(&view.snapshot, &options, &|name| view.nominated.contains(name), &planned)
         });
@@ -76,33 +83,40 @@ impl Execution {
             Ok(step) => step,
             Err(blocker) => {
                 let detail = explain::blocker_message(&blocker);
-                tracing::debug!(controller = CONTROLLER, %detail, "dropped a move");
+                about.in_scope(|| tracing::debug!(%detail, "dropped a move"));
                 return None;
             }
         };
         // Only replacements spend room under a limit.
-        let _planning = (!step.replacements.is_empty()).then_some(planning);
+        let planning = (!step.replacements.is_empty()).then_some(planning);
 
         let mut execution = Self { step, options, replacements: Vec::new(), setback: None };
         cx.metrics.disruption_decided(execution.labels());
-        tracing::info!(
-            controller = CONTROLLER,
-            reason = Cause::from(execution.step.reason).as_str(),
-            nodeclaims = %execution.step.claims().join(","),
-            pods = execution.step.evictions,
-            detail = %explain::move_message(&execution.step),
-            "disrupting node(s)"
-        );
-        execution.setback = execution.launch(cx).await.err();
+        span(&execution.step).in_scope(|| {
+            tracing::info!(
+                reason = Cause::from(execution.step.reason).as_str(),
+                pods = execution.step.evictions,
+                detail = %explain::move_message(&execution.step),
+                "disrupting node(s)"
+            )
+        });
+        execution.setback = execution.launch(cx, planning).await.err();
         Some(execution)
     }
 
     /// The taint comes first, since it frees the room under the limits that the replacements take.
-    async fn launch(&mut self, cx: &Context) -> Result<(), Setback> {
-        marks::put_on(cx, &self.step).await?;
-        let replaced = self.step.claims();
-        let creations: Vec<_> = self.step.replacements.iter().map(|node| claims::create(cx, node, &replaced)).collect();
-        let mut outcome = Ok(());
+    async fn launch(&mut self, cx: &Context, planning: Option<MutexGuard<'_, ()>>) -> Result<(), Setback> {
+        let patience = if planning.is_some() { LONGEST_TAINTING } else { cx.settings.launch_timeout };
+        timeout(patience, marks::put_on(cx, &self.step)).await.map_err(|_| Setback::SlowToTaint)??;
+        let (replaced, mut creations, mut outcome) = (self.step.claims(), Vec::new(), Ok(()));
+        for node in &self.step.replacements {
+            let pool = cx.cluster.store().pool(&node.pool).cloned();
+            match pool {
+                Some(pool) => creations.push(Assumed::new(cx, &pool, node, &replaced).create()),
+                None => outcome = Err(Setback::PoolGone(node.pool.clone())),
+            }
+        }
+        drop(planning);
         for created in join_all(creations).await {
             match created {
                 Ok(name) => self.replacements.push(name),
@@ -132,7 +146,7 @@ impl Execution {
         };
         // The machines that dropped out, and those whose deletion fails, are untainted by the next sweep.
         if let Err(error) = remove_machines(&cx, &confirmed).await {
-            tracing::warn!(controller = CONTROLLER, %error, "could not delete every nodeclaim of a move");
+            span(&confirmed).in_scope(|| tracing::warn!(%error, "could not delete every nodeclaim of a move"));
             return Lesson::Failed;
         }
         if !confirmed.needs_room() {
@@ -176,19 +190,47 @@ impl Execution {
     async fn call_off(self, cx: &Context, setback: &Setback) -> Lesson {
         let (why, marked) = (setback.to_string(), self.step.claims());
         cx.metrics.disruption_failed(self.labels());
-        let (reason, nodeclaims) = (Cause::from(self.step.reason).as_str(), marked.join(","));
-        tracing::info!(controller = CONTROLLER, reason, %nodeclaims, detail = %why, "called off a move");
+        let (reason, span) = (Cause::from(self.step.reason).as_str(), span(&self.step));
+        span.in_scope(|| tracing::info!(reason, detail = %why, "called off a move"));
 
         let is_foreseen = matches!(setback, Setback::Blocked(blocker) if !blocker.is_unforeseen());
         let lesson = if is_foreseen && self.replacements.is_empty() { Lesson::None } else { Lesson::Failed };
         // If something else has removed all the old machines, their pods need the replacements.
         let is_needed = marks::pairs(cx, &marked).is_empty();
         let abandoned = Abandoned { marked, replacements: if is_needed { Vec::new() } else { self.replacements } };
-        if let Err(error) = abandoned.undo(cx, &why).await {
-            tracing::warn!(controller = CONTROLLER, %error, "could not undo a move");
+        loop {
+            let undone = abandoned.undo(cx, &why).await;
+            if undone
+                .inspect_err(|error| span.in_scope(|| tracing::warn!(%error, "could not undo a move")))
+                .unwrap_or(true)
+            {
+                return lesson;
+            }
+            sleep(POLL).await;
         }
-        lesson
     }
+}
+
+/// Lists the identifiers of the move's machines. A lone machine's also go under their usual names.
+fn span(step: &Move) -> Span {
+    let list = |identifier: fn(&MachineFacts) -> Option<&str>| {
+        step.machines.iter().filter_map(|facts| identifier(facts)).collect::<Vec<_>>().join(",")
+    };
+    let (pools, claims) = (list(|facts| facts.pool()), step.claims().join(","));
+    let (nodes, ids) = (list(|facts| Some(facts.name.as_str())), list(|facts| facts.provider_id.as_deref()));
+    let is_lone = step.machines.len() == 1;
+    tracing::info_span!(
+        "move",
+        controller = CONTROLLER,
+        nodepool = is_lone.then_some(pools.as_str()),
+        nodeclaim = is_lone.then_some(claims.as_str()),
+        node = is_lone.then_some(nodes.as_str()),
+        provider_id = is_lone.then_some(ids.as_str()),
+        nodepools = pools.as_str(),
+        nodeclaims = claims.as_str(),
+        nodes = nodes.as_str(),
+        provider_ids = ids.as_str(),
+    )
 }
 
 async fn remove_machines(cx: &Context, step: &Move) -> Result<(), ApiError> {

@@ -1,6 +1,6 @@
 //! The taint and the condition that show a move under way, and their removal when it is called off.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
@@ -20,11 +20,13 @@ use crate::{
     convert::{self, Kind, NodeRecord},
     disruption::Move,
     explain,
-    model::{Cause, DisruptionReason, Removal, keys},
+    model::{Cause, DisruptionReason, Removal, Timestamp, has_passed, keys},
     state::Store,
 };
 
 const DISRUPTION_REASON: &str = "DisruptionReason";
+/// The longest that a node keeps its taint for a replacement that was given up and will not go.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(300);
 
 /// A claim that is not being deleted, and its node.
 pub type Pair = (Arc<NodeClaim>, Option<Arc<NodeRecord>>);
@@ -98,8 +100,9 @@ impl Abandoned {
         found
     }
 
-    /// Replacements go first, since a machine counts against limits again once its taint is off.
-    pub async fn undo(&self, cx: &Context, why: &str) -> Result<(), ApiError> {
+    /// Replacements go first, since a machine counts against limits again once its taint is off. Returns false if
+    /// a taint has to stay until they are gone.
+    pub async fn undo(&self, cx: &Context, why: &str) -> Result<bool, ApiError> {
         let removal = Removal { cause: Cause::MoveCancelled, detail: why.to_owned() };
         let replacements = pairs(cx, &self.replacements);
         let removals: Vec<_> = replacements
@@ -108,10 +111,23 @@ impl Abandoned {
             .collect();
         all(removals).await?;
 
-        let marked = pairs(cx, &self.marked);
+        let (mut free, now) = (self.marked.clone(), cluster::now());
+        for claim in cx.cluster.store().claims().filter(|claim| self.is_awaited(claim, now)) {
+            let replaced = lifecycle::annotation(claim, keys::REPLACES).unwrap_or_default();
+            free.retain(|name| !replaced.split(',').any(|old| old == name));
+        }
+        let marked = pairs(cx, &free);
         let writes: Vec<_> =
             marked.iter().map(|pair| unmark(cx, pair, why).instrument(claims::span(CONTROLLER, &pair.0))).collect();
-        all(writes).await
+        all(writes).await?;
+        Ok(free.len() == self.marked.len())
+    }
+
+    fn is_awaited(&self, claim: &NodeClaim, now: Timestamp) -> bool {
+        match &claim.metadata.deletion_timestamp {
+            Some(deleted) => !has_passed(deleted.0, LONGEST_FAREWELL, now),
+            None => claim.metadata.name.as_ref().is_some_and(|name| self.replacements.contains(name)),
+        }
     }
 }
 
@@ -136,4 +152,21 @@ async fn unmark(cx: &Context, (claim, node): &Pair, why: &str) -> Result<(), Api
     }
     tracing::info!(detail = why, "keeping node");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::controllers::register::tests::claim;
+
+    #[test]
+    fn a_replacement_that_was_given_up_is_awaited_but_not_for_ever() {
+        let (mut claim, at) = (claim(json!([])), |second| Timestamp::from_second(second).unwrap());
+        assert!(!Abandoned::default().is_awaited(&claim, at(0)));
+        assert!(Abandoned { marked: Vec::new(), replacements: vec![claim.name_any()] }.is_awaited(&claim, at(0)));
+        claim.metadata.deletion_timestamp = Some(Time(at(0)));
+        assert_eq!([299, 300].map(|second| Abandoned::default().is_awaited(&claim, at(second))), [true, false]);
+    }
 }

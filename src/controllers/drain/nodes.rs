@@ -1,18 +1,17 @@
 //! What moves and terminations do to a Node.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use crate::{
     cluster::ApiError,
     controllers::{Context, register::node_edits},
-    convert::{Kind, NodeRecord},
-    model::{Effect, Taint, keys},
+    convert::{self, Kind, NodeRecord},
+    model::{Effect, Pod, Taint, keys},
 };
 
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const MOST_ATTEMPTS: usize = 5;
 
 pub fn is_tainted(node: &NodeRecord) -> bool {
     node.taints.iter().any(|taint| taint.key == keys::DISRUPTED_TAINT)
@@ -23,12 +22,12 @@ pub async fn set_taint(cx: &Context, node: &NodeRecord, wanted: bool) -> Result<
     if is_tainted(node) == wanted {
         return Ok(());
     }
-    rewrite(cx, node, |live| {
+    node_edits::edit(cx, node, None, |live| {
         let mut taints = without(&live["spec"]["taints"], |taint| taint["key"] == keys::DISRUPTED_TAINT);
         if wanted || live["metadata"]["deletionTimestamp"].is_string() {
             taints.push(json!(Taint::new(keys::DISRUPTED_TAINT, Effect::NoSchedule)));
         }
-        json!({ "metadata": {}, "spec": { "taints": taints } })
+        json!({ "spec": { "taints": taints } })
     })
     .await
 }
@@ -39,7 +38,8 @@ pub async fn close(cx: &Context, node: &NodeRecord) -> Result<(), ApiError> {
     if node.labels.contains_key(NO_LOAD_BALANCERS) {
         return Ok(());
     }
-    rewrite(cx, node, |_| json!({ "metadata": { "labels": { (NO_LOAD_BALANCERS): "karpenter" } } })).await
+    node_edits::edit(cx, node, None, |_| json!({ "metadata": { "labels": { (NO_LOAD_BALANCERS): "karpenter" } } }))
+        .await
 }
 
 /// Deletes the node and drops our finalizer.
@@ -47,37 +47,41 @@ pub async fn release(cx: &Context, node: &NodeRecord) -> Result<(), ApiError> {
     if node.deletion.is_none() {
         cx.cluster.delete(Kind::Node, "", &node.name, &node.uid, None).await?;
     }
-    rewrite(cx, node, |live| {
+    node_edits::edit(cx, node, None, |live| {
         let finalizers = without(&live["metadata"]["finalizers"], |name| *name == keys::TERMINATION_FINALIZER);
         json!({ "metadata": { "finalizers": finalizers } })
     })
     .await
 }
 
-/// Whether the store has every unfinished pod of the node. One may be bound just before the taint, and not be seen yet.
+/// Whether the store has every unfinished pod of the node. One may be bound or annotated as do-not-disrupt just before
+/// the taint, and not be seen yet.
 pub async fn knows_every_pod(cx: &Context, node: &str) -> Result<bool, ApiError> {
     let selector = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
     let live = cx.cluster.list(Kind::Pod, Some(&selector)).await?;
     let known = cx.cluster.store().pods_on(node);
-    let uids: HashSet<_> = known.iter().map(|pod| pod.uid.as_str()).collect();
-    Ok(live.iter().all(|pod| pod["metadata"]["uid"].as_str().is_some_and(|uid| uids.contains(uid))))
+    Ok(live.iter().all(|pod| is_known(pod, &known)))
+}
+
+fn is_known(live: &Value, known: &[Arc<Pod>]) -> bool {
+    convert::pod(live)
+        .is_ok_and(|live| known.iter().any(|pod| pod.uid == live.uid && pod.protection == live.protection))
 }
 
 fn without(list: &Value, is_unwanted: impl Fn(&Value) -> bool) -> Vec<Value> {
     list.as_array().into_iter().flatten().filter(|item| !is_unwanted(item)).cloned().collect()
 }
 
-/// Applies a patch that is made from a live copy, to that copy only. That the node is gone is no error.
-async fn rewrite(cx: &Context, node: &NodeRecord, patch_for: impl Fn(&Value) -> Value) -> Result<(), ApiError> {
-    let mut attempts = 1;
-    while let Some(live) = node_edits::read(cx, node).await? {
-        let mut patch = patch_for(&live);
-        patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        match cx.cluster.patch(Kind::Node, "", &node.name, &patch).await {
-            Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => attempts += 1,
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => break,
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_known_only_with_its_present_protection() {
+        let pod = |uid: &str, annotations: Value| json!({ "metadata": { "name": "a", "uid": uid, "annotations": annotations }, "spec": { "containers": [] } });
+        let known = [Arc::new(convert::pod(&pod("1", json!({}))).unwrap())];
+        assert!(is_known(&pod("1", json!({})), &known));
+        assert!(!is_known(&pod("2", json!({})), &known));
+        assert!(!is_known(&pod("1", json!({ (keys::DO_NOT_DISRUPT): "true" })), &known));
     }
-    Ok(())
 }

@@ -7,7 +7,7 @@ use crate::{
     api::{ConditionStatus, EC2NodeClass, NodeClaim, condition},
     cloud::{Choice, LaunchRequest, Refusal},
     cluster,
-    controllers::{Context, lifecycle, node_class::shapes},
+    controllers::{Context, lifecycle},
     convert,
     model::{CapacityType, Catalog, InstanceType, Labels, Offering, Outage, OutageScope, Selector, Test, keys},
 };
@@ -39,7 +39,7 @@ impl Market {
             let class = usable(name, store.class(name).cloned())?;
             let catalog = store.catalog_of(name).ok_or(Unavailable::NotYet)?;
             // A node that has just turned out too small counts even before its lesson is stored.
-            let unstored = shapes::unstored(&store, &class);
+            let unstored = cx.lessons.unstored(&store, &class);
             let catalog = unstored.map(|lessons| Arc::new(catalog.corrected(&lessons.shapes))).unwrap_or(catalog);
             (class, catalog)
         };
@@ -110,6 +110,7 @@ impl Market {
             pool: lifecycle::pool(claim).to_owned(),
             class: self.class.clone(),
             token: attempt.token(super::uid(claim)),
+            in_doubt: false,
             capacity_type: attempt.capacity_type,
             choices,
             labels,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity as WireQuantity;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -12,7 +11,7 @@ use crate::{
     cloud::{CloudError, Instance, Refusal},
     cluster::{self, ApiError, Subject},
     controllers::{
-        Context, Error, claims, hashes,
+        Context, Error, claim_spec, claims, hashes,
         lifecycle::{self, INITIALIZED, LAUNCHED, REGISTERED},
     },
     convert::Kind,
@@ -138,8 +137,8 @@ fn shape_of(instance: &Instance, catalog: &Catalog) -> Arc<InstanceType> {
 fn describe(status: &mut NodeClaimStatus, instance: &Instance, shape: &InstanceType, generation: Option<i64>) {
     status.provider_id = Some(instance.provider_id.clone());
     status.image_id = Some(instance.image_id.clone()).filter(|id| !id.is_empty());
-    status.capacity = resource_list(&shape.capacity);
-    status.allocatable = resource_list(&shape.allocatable);
+    status.capacity = offered(&shape.capacity);
+    status.allocatable = offered(&shape.allocatable);
     let (conditions, now) = (&mut status.conditions, cluster::now());
     condition::set(conditions, LAUNCHED, true, LAUNCHED, "", generation, now);
     for stage in [REGISTERED, INITIALIZED] {
@@ -150,9 +149,8 @@ fn describe(status: &mut NodeClaimStatus, instance: &Instance, shape: &InstanceT
     }
 }
 
-fn resource_list(resources: &Resources) -> ResourceList {
-    let present = resources.iter().filter(|(_, amount)| *amount > Quantity::ZERO);
-    present.map(|(name, amount)| (name.to_owned(), WireQuantity(amount.display_as(name)))).collect()
+fn offered(resources: &Resources) -> ResourceList {
+    claim_spec::resource_list(&resources.iter().filter(|(_, amount)| *amount > Quantity::ZERO).collect())
 }
 
 #[cfg(test)]

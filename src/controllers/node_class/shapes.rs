@@ -1,10 +1,16 @@
 //! Learns from real nodes what can only be estimated, so that an overestimate cannot cause a launch loop.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 
 use super::CONTROLLER;
 use crate::{
@@ -18,6 +24,8 @@ use crate::{
 
 const LEARNED_RESOURCES: [&str; 2] = [keys::MEMORY, keys::POD_ENI];
 const CONCURRENT_WRITES: usize = 4;
+/// A change to a claim alone seldom teaches anything, and is noticed after this long.
+const CACHE_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Lessons {
     pub shapes: LearnedShapes,
@@ -25,9 +33,44 @@ pub struct Lessons {
     basis: String,
 }
 
+/// By class, what [`unstored`] last gave. It walks every claim, and is wanted for every launch.
+#[derive(Default)]
+pub struct Cache(Mutex<HashMap<String, Cached>>);
+
+struct Cached {
+    class: Arc<EC2NodeClass>,
+    catalog: Arc<Catalog>,
+    node_revision: u64,
+    at: Instant,
+    lessons: Option<Arc<Lessons>>,
+}
+
+impl Cache {
+    pub fn unstored(&self, store: &Store, class: &Arc<EC2NodeClass>) -> Option<Arc<Lessons>> {
+        let (name, node_revision) = (class.name_any(), store.node_revision());
+        let catalog = store.catalog_of(&name)?;
+        let mut cache = self.0.lock();
+        cache.retain(|_, held| held.node_revision == node_revision && held.at.elapsed() < CACHE_LIFE);
+        if let Some(held) = cache.get(&name)
+            && Arc::ptr_eq(&held.class, class)
+            && Arc::ptr_eq(&held.catalog, &catalog)
+        {
+            return held.lessons.clone();
+        }
+        let lessons = unstored(store, class).map(Arc::new);
+        let (class, at) = (class.clone(), Instant::now());
+        cache.insert(name, Cached { class, catalog, node_revision, at, lessons: lessons.clone() });
+        lessons
+    }
+}
+
 pub(super) async fn run(cx: &Arc<Context>) {
     let due = |store: &Store| -> Vec<String> {
-        store.classes().filter(|class| unstored(store, class).is_some()).map(|class| class.name_any()).collect()
+        store
+            .classes()
+            .filter(|class| cx.lessons.unstored(store, class).is_some())
+            .map(|class| class.name_any())
+            .collect()
     };
     workers::each(cx, CONTROLLER, CONCURRENT_WRITES, due, persist).await;
 }
@@ -48,7 +91,7 @@ async fn persist(cx: Arc<Context>, name: String) -> Result<Duration, Error> {
 }
 
 /// All that is known of the class's nodes, if that is not what its annotation says.
-pub fn unstored(store: &Store, class: &EC2NodeClass) -> Option<Lessons> {
+fn unstored(store: &Store, class: &EC2NodeClass) -> Option<Lessons> {
     let name = class.metadata.name.as_deref()?;
     let catalog = store.catalog_of(name)?;
     let images: BTreeSet<&str> = class.status.as_ref()?.amis.iter().map(|image| image.id.as_str()).collect();

@@ -41,7 +41,8 @@ pub async fn set_flag(cx: &Context, node: &NodeRecord, label: &str) -> Result<()
     Ok(())
 }
 
-async fn edit(
+/// Applies a patch that is made from a live copy, to that copy only. That the node is gone is no error.
+pub async fn edit(
     cx: &Context,
     node: &NodeRecord,
     mut read_ahead: Option<Value>,
@@ -54,10 +55,12 @@ async fn edit(
             None => read(cx, node).await?,
         };
         let Some(live) = live else { return Ok(()) };
-        let patch = patch_for(&live);
+        let mut patch = patch_for(&live);
+        patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         match cx.cluster.patch(Kind::Node, "", &node.name, &patch).await {
             Err(error) if error.is_conflict() && conflicts < CONFLICT_RETRIES => conflicts += 1,
-            result => return result.map(drop),
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => return Ok(()),
         }
     }
 }
@@ -74,10 +77,7 @@ fn lifting(live: &Value) -> Value {
     let mut taints = items(&live["spec"]["taints"]);
     taints.retain(|taint| !is_unregistered(taint));
     json!({
-        "metadata": {
-            "resourceVersion": live["metadata"]["resourceVersion"],
-            "labels": { (keys::REGISTERED): "true" },
-        },
+        "metadata": { "labels": { (keys::REGISTERED): "true" } },
         "spec": { "taints": taints },
     })
 }
@@ -121,7 +121,6 @@ fn adoption(claim: &NodeClaim, live: &Value, keep_taint: bool) -> Value {
 
     json!({
         "metadata": {
-            "resourceVersion": metadata["resourceVersion"],
             "labels": labels,
             "annotations": annotations,
             "finalizers": finalizers,
@@ -142,7 +141,6 @@ mod tests {
     fn live(labels: Value) -> Value {
         json!({
             "metadata": {
-                "resourceVersion": "9",
                 "labels": labels,
                 "ownerReferences": [{ "uid": "other", "controller": true }],
             },
@@ -157,7 +155,6 @@ mod tests {
         let metadata = &patch["metadata"];
         assert_eq!(metadata["ownerReferences"][0], json!({ "uid": "other", "controller": true }));
         assert_eq!(metadata["ownerReferences"][1]["uid"], "claim-uid");
-        assert_eq!(metadata["resourceVersion"], "9");
         assert_eq!(metadata["labels"][keys::REGISTERED], "true");
     }
 

@@ -1,19 +1,26 @@
-//! The nominations that steering puts on pods, and takes back when their node goes.
+//! The nominations that steering puts on pods, and takes back when their node goes or they have not worked.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::CONTROLLER;
 use crate::{
-    controllers::{Context, lifecycle},
+    api::NodeClaim,
+    cluster,
+    controllers::{
+        Context,
+        lifecycle::{self, INITIALIZED},
+    },
     convert::Kind,
-    model::{Pod, keys},
-    state::Store,
+    model::{Pod, Timestamp, has_passed, keys},
+    state::{BINDING_TIME, Store},
 };
 
 const CONCURRENT_WRITES: usize = 64;
+/// From the node's initialisation. After [`BINDING_TIME`] a hint would pass for preemption's, and hide its pod.
+const HINT_LIFE: Duration = Duration::from_secs(30);
 
 /// A pod and the name of the node that it is nominated to.
 type Hint = (Arc<Pod>, String);
@@ -26,7 +33,10 @@ impl Hints {
     pub fn inherit(store: &Store) -> Self {
         let is_steered = |node: &str| {
             let claim = store.node(node).and_then(|node| store.claim_by_provider_id(node.provider_id.as_deref()?));
-            claim.is_some_and(|claim| lifecycle::annotation(claim, keys::PLANNED_PODS).is_some())
+            claim.is_some_and(|claim| {
+                lifecycle::annotation(claim, keys::PLANNED_PODS).is_some()
+                    && !has_served_for(claim, BINDING_TIME, cluster::now())
+            })
         };
         let waiting = store.pods().filter(|pod| pod.node_name.is_none());
         let nominated = waiting.filter_map(|pod| Some((pod.clone(), pod.nominated_node.clone()?)));
@@ -39,12 +49,12 @@ impl Hints {
         stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
     }
 
-    /// Forgets the hints that no longer stand, and clears those whose node is going.
+    /// Forgets the hints that no longer stand, and clears those whose node is going or has had time to take its pods.
     pub async fn withdraw_stale(&mut self, cx: &Context) {
         let stale: Vec<Hint> = {
             let store = cx.cluster.store();
             self.0.retain(|(pod, node)| waits_with(&store, pod, Some(node.as_str())));
-            self.0.extract_if(.., |(_, node)| is_going(&store, node)).collect()
+            self.0.extract_if(.., |(_, node)| is_stale(&store, node)).collect()
         };
         let writes: Vec<_> = stale.iter().map(|(pod, node)| renominate(cx, pod, Some(node.as_str()), None)).collect();
         stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
@@ -58,10 +68,16 @@ fn waits_with(store: &Store, pod: &Pod, nomination: Option<&str>) -> bool {
     })
 }
 
-fn is_going(store: &Store, node: &str) -> bool {
+fn has_served_for(claim: &NodeClaim, span: Duration, now: Timestamp) -> bool {
+    lifecycle::reached_at(claim, INITIALIZED).is_some_and(|since| has_passed(since, span, now))
+}
+
+fn is_stale(store: &Store, node: &str) -> bool {
     store.node(node).is_none_or(|node| {
         let claim = node.provider_id.as_deref().and_then(|id| store.claim_by_provider_id(id));
-        node.deletion.is_some() || claim.is_some_and(|claim| lifecycle::is_deleting(claim))
+        node.deletion.is_some()
+            || claim
+                .is_some_and(|claim| lifecycle::is_deleting(claim) || has_served_for(claim, HINT_LIFE, cluster::now()))
     })
 }
 

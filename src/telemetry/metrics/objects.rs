@@ -18,7 +18,7 @@ pub struct ClusterView {
     pub pools: Vec<Arc<NodePool>>,
     pub classes: Vec<Arc<EC2NodeClass>>,
     pub claims: Vec<Arc<NodeClaim>>,
-    /// For how long some watch has not been working.
+    /// For how long some watch has not been working, or an object that matters could not be read.
     pub lag: Option<Duration>,
     /// Whether to write a series for each pod, node and claim.
     pub per_object: bool,
@@ -47,9 +47,13 @@ impl ClusterView {
     pub(super) fn write(&self, page: &mut Page) -> fmt::Result {
         let machines = self.snapshot.machines.len() as f64;
         page.gauge("karpenter_cluster_state_node_count", "Nodes, and claims that have none yet.", machines)?;
-        page.gauge("karpenter_cluster_state_synced", "Whether every watch is working.", f64::from(self.lag.is_none()))?;
+        page.gauge(
+            "karpenter_cluster_state_synced",
+            "Whether the view of the cluster is current and whole.",
+            f64::from(self.lag.is_none()),
+        )?;
         let lag = self.lag.unwrap_or_default().as_secs_f64();
-        page.gauge("karpenter_cluster_state_unsynced_time_seconds", "For how long a watch has not been working.", lag)?;
+        page.gauge("karpenter_cluster_state_unsynced_time_seconds", "For how long the view has not been synced.", lag)?;
         self.write_catalog(page)?;
         self.write_conditions(page)?;
         if self.per_object {

@@ -126,6 +126,7 @@ impl Shop {
             pool: "main".to_owned(),
             class: self.class.clone(),
             token: format!("token-{claim}"),
+            in_doubt: false,
             capacity_type,
             choices: choices.collect(),
             labels: Default::default(),
