@@ -79,7 +79,7 @@ fn await_adoption(fleet: &Fleet<'_>) {
 }
 
 fn proc_file(controller: &Controller, name: &str) -> String {
-    fs::read_to_string(format!("/proc/{}/{name}", controller.process.pid())).unwrap()
+    fs::read_to_string(format!("/proc/{}/{name}", controller.process.child.id())).unwrap()
 }
 
 fn idle_cpu_percent(controller: &Controller) -> f64 {

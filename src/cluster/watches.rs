@@ -145,8 +145,10 @@ impl Watcher<'_> {
         let events = within(CONNECTION_SLACK, self.cluster.client.request_events::<Value>(request)).await?;
         let mut events = events.boxed();
         if let Ok(ended_early) = timeout(SETTLING_TIME, self.consume(&mut events)).await {
-            // A server that is shutting down ends every watch at once.
-            return ended_early.and(Err(ApiError::Failed("the watch ended at once".to_owned())));
+            ended_early?;
+            // A server that is shutting down ends every watch at once. One that sent events may only have been too busy.
+            let progressed = self.version.as_deref() != Some(version);
+            return if progressed { Ok(()) } else { Err(ApiError::Failed("the watch ended at once".to_owned())) };
         }
         self.note_success();
         let limit = Duration::from_secs(WATCH_SECONDS.into()) + CONNECTION_SLACK;

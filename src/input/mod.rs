@@ -1,7 +1,6 @@
 //! Manifests and catalogs, read from files as people have them.
 
 mod admission;
-mod block;
 mod catalog;
 mod documents;
 mod files;

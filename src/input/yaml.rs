@@ -5,8 +5,6 @@ use std::{cell::Cell, fmt};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
-use super::block;
-
 /// The parsers refuse more than 128 levels, but YAML's takes quadratic time to notice. This check comes first, and is
 /// generous because it also counts brackets in strings.
 const MOST_OPEN_BRACKETS: usize = 10_000;
@@ -16,9 +14,6 @@ const MOST_GROWTH: usize = 64;
 
 /// The documents in some YAML, or what is wrong with it.
 pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
-    if let Some(document) = block::parse(text) {
-        return Ok(vec![document]);
-    }
     if is_too_deep(text) {
         return Err("is nested more than 128 levels deep".to_owned());
     }

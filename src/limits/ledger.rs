@@ -1,10 +1,12 @@
 //! The usage of every pool and CapacityLimit in a snapshot.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Breach, Source, allowance::Allowances};
 use crate::{
-    model::{InstanceType, Leaving, MachineFacts, Offering, Requirement, Selector, Snapshot, Test, Timestamp, keys},
+    model::{
+        InstanceType, Leaving, MachineFacts, Offering, Requirement, Selector, Snapshot, Stage, Test, Timestamp, keys,
+    },
     units::{Price, Quantity, Resources},
 };
 
@@ -77,7 +79,7 @@ pub struct Cap {
     pub limit: Quantity,
     /// With claims that have not launched at their expected type.
     pub used: Quantity,
-    /// With claims that have not launched at their largest candidate.
+    /// With claims that have not launched at their largest candidate, and memory that no node has reported at its most.
     pub admitted: Quantity,
 }
 
@@ -110,12 +112,18 @@ impl<'a> Ledger<'a> {
         });
         let mut ledger = Self { caps: caps.collect(), accounts, allowances: Allowances::new(snapshot) };
 
-        // The allowance goes to those that have been leaving for longest, so that it does not move between passes.
+        // The allowance must not move between passes. It stays with the machines whose replacements were admitted on it,
+        // and then goes to those that have been leaving for longest.
+        let claims = snapshot.machines.iter().filter_map(|machine| machine.facts.claim.as_ref());
+        let replaced: BTreeSet<_> = claims.flat_map(|claim| &claim.replaces).collect();
         let mut managed: Vec<_> =
             snapshot.machines.iter().map(|machine| &machine.facts).filter(|facts| facts.pool().is_some()).collect();
-        managed.sort_by_key(|facts| match facts.leaving {
-            Some(Leaving::Deleted { since, .. }) => since,
-            _ => Timestamp::MAX,
+        managed.sort_by_cached_key(|facts| {
+            let is_replaced = facts.claim.as_ref().is_some_and(|claim| replaced.contains(&claim.name));
+            match facts.leaving {
+                Some(Leaving::Deleted { since, .. }) => (!is_replaced, since),
+                _ => (!is_replaced, Timestamp::MAX),
+            }
         });
         for facts in managed {
             if facts.leaving.is_none() || !ledger.allowances.excuse(facts) {
@@ -136,14 +144,20 @@ impl<'a> Ledger<'a> {
             }
             counted.push(matches);
         }
+        let pool = facts.pool().and_then(|name| snapshot.pool(name));
         let picks = if self.caps.is_empty() { Vec::new() } else { Pick::all(snapshot, facts) };
         for cap in &mut self.caps {
             let own = amount(&cap.resource, &facts.capacity, price, facts.is_up());
             let expected = if counted[cap.account] { own } else { Quantity::ZERO };
             let within = picks.iter().filter(|pick| pick.meets(&self.accounts[cap.account].selector, false));
-            let amounts = within.map(|pick| amount(&cap.resource, &pick.kind.capacity, pick.offering.price, false));
+            let ceiling = |kind: &str| pool.map_or(Quantity::ZERO, |pool| pool.catalog.ceiling(kind, &cap.resource));
+            let amounts = within.map(|pick| {
+                amount(&cap.resource, &pick.kind.capacity, pick.offering.price, false).max(ceiling(&pick.kind.name))
+            });
+            let is_unreported = counted[cap.account] && facts.stage < Stage::Registered;
+            let unreported = facts.label(keys::INSTANCE_TYPE).filter(|_| is_unreported).map(ceiling);
             cap.used += expected;
-            cap.admitted += amounts.fold(expected, Quantity::max);
+            cap.admitted += amounts.chain(unreported).fold(expected, Quantity::max);
         }
     }
 

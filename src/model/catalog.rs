@@ -87,6 +87,9 @@ pub struct Catalog {
     pub zones: Vec<Zone>,
     /// Sorted by name, each once.
     pub instance_types: Vec<Arc<InstanceType>>,
+    /// The nominal memory of the types whose capacity is a low estimate. Their nodes may report up to that much.
+    #[serde(skip)]
+    pub unmeasured: BTreeMap<String, Quantity>,
 }
 
 impl Catalog {
@@ -97,6 +100,12 @@ impl Catalog {
 
     pub fn zone_id(&self, zone: &str) -> Option<&str> {
         self.zones.iter().find(|known| known.name == zone)?.id.as_deref()
+    }
+
+    /// The most of `resource` that a node of this type may turn out to have, where that is more than its capacity.
+    pub fn ceiling(&self, instance_type: &str, resource: &str) -> Quantity {
+        let nominal = (resource == keys::MEMORY).then(|| self.unmeasured.get(instance_type).copied());
+        nominal.flatten().unwrap_or_default()
     }
 
     /// Every label that follows from launching this type at this place.
@@ -123,6 +132,9 @@ impl Catalog {
         for instance_type in &mut catalog.instance_types {
             if let Some(real) = learned.get(&instance_type.name) {
                 let instance_type = Arc::make_mut(instance_type);
+                if real.capacity.get(keys::MEMORY) > Quantity::ZERO {
+                    catalog.unmeasured.remove(&instance_type.name);
+                }
                 overwrite(&mut instance_type.capacity, &real.capacity);
                 overwrite(&mut instance_type.allocatable, &real.allocatable);
             }

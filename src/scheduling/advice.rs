@@ -1,6 +1,6 @@
-//! The values at which an object's limits would block none of the pods now waiting.
+//! The values at which an object's limits would block none of the pods now waiting. They are tried by planning again.
 
-use std::{cell::Cell, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     board::Board,
@@ -10,15 +10,13 @@ use super::{
     terms::{Rooms, Terms},
     verdicts::{Verdict, verdicts},
 };
-use crate::{
-    limits::Breach,
-    units::{Price, Quantity, Resources},
-};
+use crate::units::{Price, Quantity, Resources};
 
-/// How many pods may be planned again, in all, to try values out. A plan of a few pods counts as `LEAST_PODS`.
-const MOST_PODS: usize = 6_000;
-const LEAST_PODS: usize = 100;
-const MOST_BUMPS: usize = 4;
+/// No trial starts once all of a plan's have taken this much work.
+const MOST_WORK: u64 = 120_000_000;
+/// With more blocked pods than this, the cheapest plan for them asks for little more than the smallest.
+const MOST_PODS_TO_SPARE: u32 = 1_000;
+const MOST_TRIALS: u32 = 6;
 
 pub(super) struct Adviser<'p, 'a> {
     problem: &'p Problem<'a>,
@@ -26,8 +24,11 @@ pub(super) struct Adviser<'p, 'a> {
     board: &'p Board,
     rooms: &'p Rooms,
     verdicts: &'p [Verdict],
-    replans: Cell<usize>,
+    end: u64,
 }
+
+/// Rooms, and the price of the plan within them if it was seen to block nobody.
+type Trial = (Rooms, Option<Price>);
 
 impl<'p, 'a> Adviser<'p, 'a> {
     pub fn new(
@@ -37,14 +38,13 @@ impl<'p, 'a> Adviser<'p, 'a> {
         rooms: &'p Rooms,
         verdicts: &'p [Verdict],
     ) -> Self {
-        let replans = Cell::new(MOST_PODS / problem.snapshot.pending.len().max(LEAST_PODS));
-        Self { problem, solver, board, rooms, verdicts, replans }
+        Self { problem, solver, board, rooms, verdicts, end: problem.work.get() + MOST_WORK }
     }
 
     /// The account's limits that must rise, and what the cluster would then cost more.
     pub fn raise(&self, account: usize) -> (Resources, Price) {
-        let problem = self.problem;
-        let source = &problem.market.ledger.accounts[account].source;
+        let ledger = &self.problem.market.ledger;
+        let source = &ledger.accounts[account].source;
         // Limits that block a pod together are lifted together.
         let lists =
             self.verdicts.iter().flat_map(|verdict| verdict.rejections.iter().flatten()).map(|one| one.breaches());
@@ -53,74 +53,85 @@ impl<'p, 'a> Adviser<'p, 'a> {
         if together.is_empty() {
             return Default::default();
         }
-        let ledger = &problem.market.ledger;
         let lifted = self.rooms.iter().zip(&ledger.caps);
-        let lifted: Rooms = lifted
+        let lifted = lifted
             .map(|(room, cap)| room.filter(|_| !together.contains(&ledger.accounts[cap.account].source)))
             .collect();
 
-        // Adding the smallest nodes for the blocked pods often asks for less than the cheapest plan would.
-        let mut extended = self.board.clone();
-        let scale = self.rooms.iter().zip(&lifted).map(|(room, kept)| kept.or(room.map(|_| Quantity::whole(i64::MAX))));
-        first_fit::fill(problem, &mut extended, &Terms { frugal: true, tight: true, ..Terms::within(scale.collect()) });
         let replanned = self.replan(&lifted);
-        let unlimited = &self.solver.unlimited;
-        let cheapest = replanned.as_ref().unwrap_or(unlimited);
-        let (modest, ample) = (self.rooms_for(account, &[&extended]), self.rooms_for(account, &[cheapest]));
-
-        let is_lower = modest.iter().zip(&ample).any(|(a, b)| a < b) && modest.iter().zip(&ample).all(|(a, b)| a <= b);
-        let tried = is_lower.then(|| self.tried(account, modest, 1)).flatten();
-        let (rooms, cost) = tried.or_else(|| self.tried(account, ample, MOST_BUMPS)).unwrap_or_else(|| {
-            // A limit that no plan passes changes nothing, so these values need no trial.
-            let fits = self.rooms.iter().zip(&lifted).zip(&unlimited.charged);
-            let suffices =
-                { fits }.all(|((_, kept), charged)| kept.is_none_or(|room| *charged <= room.max(Quantity::ZERO)));
-            let plans = if suffices { vec![unlimited] } else { vec![unlimited, cheapest, &extended] };
-            (self.rooms_for(account, &plans), price(if suffices { unlimited } else { &extended }))
-        });
+        let cheapest = replanned.as_ref().unwrap_or(&self.solver.unlimited);
+        let ample = self.rooms_for(account, cheapest);
+        let is_lower = |rooms: &Rooms| rooms.iter().zip(&ample).any(|(own, other)| own < other);
+        let blocked: u32 =
+            self.verdicts.iter().filter(|one| one.breaches().next().is_some()).map(|one| one.count).sum();
+        let modest = (blocked <= MOST_PODS_TO_SPARE && self.has_time())
+            .then(|| self.rooms_for(account, &self.extended(&lifted)));
+        let modest = modest.filter(is_lower).map(|rooms| self.tried(account, rooms, 2));
+        let (mut rooms, cost) = match modest {
+            Some((rooms, cost)) if cost.is_some() && is_lower(&rooms) => (rooms, cost),
+            _ => self.tried(account, ample.clone(), MOST_TRIALS),
+        };
+        if cost.is_none() {
+            // Limits that the plan without limits does not pass change nothing, so its usage is the safest guess.
+            let unlimited = self.rooms_for(account, &self.solver.unlimited);
+            rooms.iter_mut().zip(unlimited).for_each(|(room, other)| *room = other.max(*room));
+        }
         let raised = ledger.caps.iter().zip(rooms).zip(self.rooms).filter(|((_, room), before)| room > *before);
         let raised = raised.filter_map(|((cap, room), _)| Some((cap.resource.as_str(), cap.admitted + room?)));
-        let cost = if together.len() > 1 { price(cheapest) } else { cost };
+        let cost = cost.filter(|_| together.len() == 1).unwrap_or_else(|| price(cheapest));
         (raised.collect(), (cost - price(self.board)).max(Price::ZERO))
     }
 
-    fn replan(&self, rooms: &Rooms) -> Option<Board> {
-        self.replans.set(self.replans.get().checked_sub(1)?);
-        Some(self.solver.within(rooms))
+    fn has_time(&self) -> bool {
+        self.problem.work.get() < self.end
     }
 
-    /// The rooms with the account's caps raised to hold each of the plans.
-    fn rooms_for(&self, account: usize, plans: &[&Board]) -> Rooms {
+    fn replan(&self, rooms: &Rooms) -> Option<Board> {
+        self.has_time().then(|| self.solver.within(rooms))
+    }
+
+    /// The plan with the smallest nodes added for the blocked pods. That often takes less than the cheapest plan would.
+    fn extended(&self, lifted: &Rooms) -> Board {
+        let mut extended = self.board.clone();
+        let far = Some(Quantity::whole(i64::MAX));
+        let terms = Terms::within(lifted.iter().map(|kept| kept.or(far)).collect());
+        first_fit::fill(
+            self.problem,
+            &mut extended,
+            &Terms { frugal: true, gathered: true, tight: self.problem.market.spot, ..terms },
+        );
+        extended
+    }
+
+    /// The rooms with the account's caps raised to hold the plan.
+    fn rooms_for(&self, account: usize, plan: &Board) -> Rooms {
         let mut rooms = self.rooms.clone();
         for (cap, _) in self.problem.market.ledger.caps.iter().enumerate().filter(|(_, cap)| cap.account == account) {
-            let charges = plans.iter().map(|plan| plan.charged[cap]).filter(|charged| *charged > Quantity::ZERO);
-            rooms[cap] = rooms[cap].max(charges.max());
+            rooms[cap] = rooms[cap].max(Some(plan.charged[cap]).filter(|charged| *charged > Quantity::ZERO));
         }
         rooms
     }
 
-    /// Plans again at these rooms, and raises them while the account still blocks a pod. Gives the plan's price too.
-    fn tried(&self, account: usize, mut rooms: Rooms, attempts: usize) -> Option<(Rooms, Price)> {
+    /// Plans again at these rooms, and raises them by ever more nodes while the account still blocks a pod.
+    fn tried(&self, account: usize, mut rooms: Rooms, trials: u32) -> Trial {
         let ledger = &self.problem.market.ledger;
-        for _ in 0..attempts {
-            let board = self.replan(&rooms)?;
+        for trial in 0..trials {
+            let Some(board) = self.replan(&rooms) else { break };
             let verdicts = verdicts(self.problem, &board, &self.solver.unlimited, &rooms);
-            let own = verdicts
-                .iter()
-                .flat_map(Verdict::breaches)
-                .filter(|breach| breach.source == ledger.accounts[account].source);
-            let own: Vec<&Breach> = own.collect();
-            if own.is_empty() {
-                return Some((rooms, price(&board)));
+            let before = rooms.clone();
+            for breach in
+                verdicts.iter().flat_map(Verdict::breaches).filter(|one| one.source == ledger.accounts[account].source)
+            {
+                let caps = ledger.caps.iter().zip(&mut rooms);
+                for (cap, room) in caps.filter(|(cap, _)| cap.account == account && cap.resource == breach.resource) {
+                    let more = Quantity::from_nanos(breach.needed.nanos() << trial.saturating_sub(1));
+                    *room = Some(breach.used - cap.used + more).max(*room);
+                }
             }
-            for (index, cap) in ledger.caps.iter().enumerate().filter(|(_, cap)| cap.account == account) {
-                let wanted = own
-                    .iter()
-                    .filter(|breach| breach.resource == cap.resource)
-                    .map(|breach| breach.used + breach.needed - cap.used);
-                rooms[index] = rooms[index].max(wanted.max());
+            if rooms == before {
+                return (rooms, Some(price(&board)));
             }
         }
-        None
+        (rooms, None)
     }
 }

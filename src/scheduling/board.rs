@@ -22,8 +22,6 @@ pub(super) struct Seat {
     pub allowed: Set,
     /// Those of them that are in its tier.
     pub set: Set,
-    /// Lower is better.
-    pub tier: usize,
     pub wishes_dropped: usize,
     /// Tallies per node, each with the most that its node may count, itself included.
     pub caps: Vec<(usize, i32)>,
@@ -41,16 +39,27 @@ pub(super) struct Node {
     pub pods: Seated,
     /// By tally, for those that count per node.
     pub counts: FxHashMap<usize, i32>,
+    /// The affinity circle of its first pod that has one.
+    pub circle: Option<usize>,
 }
 
 impl Node {
     pub fn empty(set: Set, breadth: Breadth, deal: Rc<Deal>) -> Self {
-        Self { set, breadth, load: vec![0; deal.room.len()], deal, pods: Vec::new(), counts: FxHashMap::default() }
+        Self {
+            set,
+            breadth,
+            load: vec![0; deal.room.len()],
+            deal,
+            pods: Vec::new(),
+            counts: FxHashMap::default(),
+            circle: None,
+        }
     }
 
     pub fn seat(&mut self, problem: &Problem<'_>, seat: &Rc<Seat>, count: u32) {
         let group = &problem.groups[seat.group];
         self.set = problem.market.offers.sets.both(self.set, seat.set);
+        self.circle = self.circle.or(group.circle);
         add(&mut self.load, &group.need, count.into());
         for tally in group.ties.counted_in.iter().filter(|tally| problem.topology.tallies[**tally].partition.is_none())
         {
@@ -89,6 +98,8 @@ pub(super) struct Board {
     /// What the nodes take of each cap.
     pub charged: Vec<Quantity>,
     pub counts: Counts,
+    /// The size of the pods on new nodes, by the offers of their lane.
+    pub lane_loads: FxHashMap<Set, f64>,
 }
 
 impl Board {
@@ -101,6 +112,7 @@ impl Board {
             nodes: Vec::new(),
             charged: vec![Quantity::ZERO; problem.market.ledger.caps.len()],
             counts: Counts::default(),
+            lane_loads: FxHashMap::default(),
         }
     }
 
@@ -132,6 +144,7 @@ impl Board {
 
     pub fn put_on_node(&mut self, problem: &Problem<'_>, seat: &Rc<Seat>, lane: &Lane, node: usize) {
         self.nodes[node].seat(problem, seat, 1);
+        *self.lane_loads.entry(lane.offers).or_default() += problem.groups[seat.group].size;
         for &tally in problem.groups[seat.group].ties.counted_in.iter() {
             match problem.topology.tallies[tally].partition.map(|partition| lane.domain(partition)) {
                 Some(Some(domain)) => self.counts.add(tally, domain, 1),

@@ -1,4 +1,4 @@
-//! Turns planned nodes into claims that leave the cloud as much choice as pods and limits allow.
+//! Turns a finished board into the plan's new nodes and placements.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,19 +10,14 @@ use super::{
     NewNode, Placement,
     board::{Board, Node},
     breadth,
-    dimensions::fits,
-    market::{Charge, larger, share_of},
+    choice::{self, Widest},
     problem::Problem,
-    sets::Bits,
     terms::Terms,
 };
 use crate::{
     model::{Pod, Snapshot},
-    units::{Quantity, Resources},
+    units::Resources,
 };
-
-/// As many as one launch request takes.
-const MOST_CANDIDATES: usize = 60;
 
 /// Hands out each group's pods in order.
 pub(super) struct Roster<'a>(BTreeMap<usize, std::vec::IntoIter<&'a Arc<Pod>>>);
@@ -48,12 +43,11 @@ pub(super) fn placements(board: &Board, roster: &mut Roster<'_>) -> Vec<Placemen
 /// One for each of the board's nodes, in order. `terms` must enforce every cap.
 pub(super) fn new_nodes(problem: &Problem<'_>, board: &Board, terms: &Terms, roster: &mut Roster<'_>) -> Vec<NewNode> {
     let offers = &problem.market.offers;
-    let mut charged = board.charged.clone();
     let mut names = Names::new(problem.snapshot);
-    let claim = |node: &Node| {
+    let claim = |(node, widest): (&Node, Rc<Widest>)| {
         let (expected, site, pool) =
             (&offers.all[node.deal.offer], offers.site(node.deal.offer), offers.pool(node.deal.offer));
-        let Widest { sites, candidates } = Choice::widest(problem, node, terms, &mut charged);
+        let Widest { sites, candidates, .. } = widest.as_ref();
         let sites = || sites.iter().map(|site| &offers.sites[*site]);
         let mut requests = Resources::default();
         for (seat, count) in &node.pods {
@@ -78,11 +72,11 @@ pub(super) fn new_nodes(problem: &Problem<'_>, board: &Board, terms: &Terms, ros
             capacity_types: sites().map(|site| site.capacity_type).collect::<BTreeSet<_>>().into_iter().collect(),
             labels: site.custom.as_ref().clone(),
             requests,
-            min_values_relaxed: breadth::unmet(&problem.market, pool, &candidates).is_some(),
+            min_values_relaxed: breadth::unmet(&problem.market, pool, candidates).is_some(),
             spills: Vec::new(),
         }
     };
-    board.nodes.iter().map(claim).collect()
+    board.nodes.iter().zip(choice::widest(problem, board, terms)).map(claim).collect()
 }
 
 struct Names<'a> {
@@ -103,112 +97,4 @@ impl<'a> Names<'a> {
             .find(|name| machines.binary_search_by(|machine| machine.facts.name.cmp(name)).is_err())
             .unwrap_or_default()
     }
-}
-
-/// The sites and instance types of one claim. The cloud may pick any of the types at any of the sites.
-struct Choice<'c, 'a> {
-    problem: &'c Problem<'a>,
-    node: &'c Node,
-    terms: &'c Terms,
-    charged: &'c [Quantity],
-    allowed: Rc<Bits>,
-    sites: Vec<usize>,
-    /// The offers at the expected site, cheapest first.
-    candidates: Vec<usize>,
-    /// For the largest of them all.
-    charge: Charge,
-}
-
-impl<'c, 'a> Choice<'c, 'a> {
-    /// Starts from the node's deal, and adds what it takes beyond that to `charged`.
-    fn widest(problem: &'c Problem<'a>, node: &'c Node, terms: &'c Terms, charged: &mut [Quantity]) -> Widest {
-        let (market, deal) = (&problem.market, &node.deal);
-        let (offers, home) = (&market.offers, market.offers.all[deal.offer].site);
-        let allowed = node.allowed(problem);
-        let mut choice = Choice {
-            problem,
-            node,
-            terms,
-            charged,
-            allowed: offers.sets.bits(allowed),
-            sites: vec![home],
-            candidates: [&[deal.offer], deal.companions.as_slice()].concat(),
-            charge: deal.charge.clone(),
-        };
-        choice.widen_sites(home);
-        let on_offer = offers.sets.both(offers.sets.both(allowed, offers.sites[home].set), market.available);
-        for &offer in market.by_price(on_offer).iter().filter(|offer| offers.all[**offer].price >= deal.price) {
-            if choice.candidates.len() >= MOST_CANDIDATES {
-                break;
-            }
-            if fits(&node.load, offers.room(offer)) && !choice.candidates.contains(&offer) {
-                let sites = std::mem::take(&mut choice.sites);
-                if choice.admit(&[offer], &sites) {
-                    choice.candidates.push(offer);
-                }
-                choice.sites = sites;
-            }
-        }
-        let Choice { sites, mut candidates, charge, .. } = choice;
-        charge.iter().for_each(|&(cap, amount)| charged[cap] = charged[cap] + amount - share_of(&deal.charge, cap));
-        candidates[1..].sort_by_key(|offer| (offers.all[*offer].price, *offer));
-        Widest { sites, candidates }
-    }
-
-    /// Adds the other zones, and then on-demand as a fallback for spot.
-    fn widen_sites(&mut self, home: usize) {
-        let offers = &self.problem.market.offers;
-        let own = &offers.sites[home];
-        let is_kin = |site: &usize| Rc::ptr_eq(&offers.sites[*site].custom, &own.custom);
-        let kin: Vec<_> =
-            (0..home).rev().take_while(is_kin).chain((home + 1..offers.sites.len()).take_while(is_kin)).collect();
-        let types = self.candidates.clone();
-        for &site in kin.iter().filter(|site| offers.sites[**site].capacity_type == own.capacity_type) {
-            let is_useful = offers.sites[site].offers.clone().any(|offer| self.would_do(offer));
-            if is_useful && self.admit(&types, &[site]) {
-                self.sites.push(site);
-            }
-        }
-        let zones: Vec<_> = self.sites.iter().map(|site| offers.sites[*site].zone).collect();
-        let is_fallback = |site: &usize| {
-            offers.sites[*site].capacity_type > own.capacity_type && zones.contains(&offers.sites[*site].zone)
-        };
-        let fallbacks: Vec<_> = kin.into_iter().filter(is_fallback).collect();
-        let is_useful =
-            fallbacks.iter().any(|site| offers.sites[*site].offers.clone().any(|offer| self.would_do(offer)));
-        if is_useful && self.admit(&types, &fallbacks) {
-            self.sites.extend(fallbacks);
-        }
-    }
-
-    fn would_do(&self, offer: usize) -> bool {
-        self.allowed.contains(offer) && fits(&self.node.load, self.problem.market.offers.room(offer))
-    }
-
-    /// Whether each of the types would do at each of the sites that offers it. If so, the charge grows to cover them.
-    fn admit(&mut self, types: &[usize], sites: &[usize]) -> bool {
-        let (market, deal) = (&self.problem.market, &self.node.deal);
-        let mut charge = self.charge.clone();
-        for offer in types.iter().flat_map(|one| sites.iter().filter_map(|site| market.offers.sibling(*one, *site))) {
-            let own = market.charge(offer);
-            let is_modest = |&(cap, amount): &(usize, Quantity)| {
-                let expected = market.amount(deal.offer, cap);
-                amount <= (expected + expected).max(share_of(&deal.charge, cap))
-            };
-            if !self.would_do(offer) || !own.iter().all(is_modest) {
-                return false;
-            }
-            charge = larger(&charge, &own);
-        }
-        let admitted = self.terms.admits(self.charged, &deal.charge, &charge);
-        if admitted {
-            self.charge = charge;
-        }
-        admitted
-    }
-}
-
-struct Widest {
-    sites: Vec<usize>,
-    candidates: Vec<usize>,
 }

@@ -3,30 +3,38 @@
 use std::collections::BTreeSet;
 
 use super::batches::Batch;
-use crate::model::{Labels, Pool, Preference, Selector, Test, keys};
+use crate::model::{Labels, Pool, Preference, Selector, Snapshot, Test, keys};
 
-/// What the pods ask of labels.
+/// What pods and limits ask of labels.
 #[derive(Default)]
 pub(super) struct Interest<'a> {
     terms: BTreeSet<&'a Selector>,
-    topology_keys: BTreeSet<&'a str>,
+    /// Keys whose every value may make a difference.
+    telling_keys: BTreeSet<&'a str>,
 }
 
 impl<'a> Interest<'a> {
-    pub fn of(batches: &[Batch<'a>]) -> Self {
+    pub fn of(snapshot: &'a Snapshot, batches: &[Batch<'a>]) -> Self {
         let mut interest = Self::default();
+        let capped = snapshot.capacity_limits.iter().flat_map(|limit| &limit.selector.0);
+        let daemons = snapshot.daemons.iter().flat_map(|daemon| daemon.node_terms.requirements());
+        interest.telling_keys.extend(capped.chain(daemons).map(|requirement| requirement.key.as_str()));
+        let bound = snapshot.machines.iter().flat_map(|machine| &machine.pods);
+        interest
+            .telling_keys
+            .extend(bound.flat_map(|pod| &pod.shape.anti_affinity).map(|term| term.topology_key.as_str()));
         for Batch { shape, volumes, .. } in batches {
             interest.terms.extend(&shape.node_terms.0);
             interest.terms.extend(volumes.places.iter().flat_map(|(_, terms)| &terms.0));
             let terms = shape.affinity.iter().chain(&shape.anti_affinity);
-            interest.topology_keys.extend(terms.map(|term| term.topology_key.as_str()));
-            interest.topology_keys.extend(shape.spreads.iter().map(|spread| spread.topology_key.as_str()));
+            interest.telling_keys.extend(terms.map(|term| term.topology_key.as_str()));
+            interest.telling_keys.extend(shape.spreads.iter().map(|spread| spread.topology_key.as_str()));
             for preference in &shape.preferences {
                 match preference {
                     Preference::Node(term) => interest.terms.insert(term),
-                    Preference::Spread(spread) => interest.topology_keys.insert(&spread.topology_key),
+                    Preference::Spread(spread) => interest.telling_keys.insert(&spread.topology_key),
                     Preference::Affinity(term) | Preference::AntiAffinity(term) => {
-                        interest.topology_keys.insert(&term.topology_key)
+                        interest.telling_keys.insert(&term.topology_key)
                     }
                 };
             }
@@ -37,8 +45,8 @@ impl<'a> Interest<'a> {
 
 /// Whether the pool, and not the offering, gives its nodes this label's value.
 pub(super) fn is_custom(pool: &Pool, key: &str) -> bool {
-    key == keys::TENANCY
-        || !(keys::is_well_known(key) || pool.catalog.instance_types.iter().any(|kind| kind.labels.contains_key(key)))
+    (key == keys::TENANCY || !keys::is_well_known(key))
+        && !pool.catalog.instance_types.iter().any(|kind| kind.labels.contains_key(key))
 }
 
 /// A value of `key` that all the selectors admit. `Some(None)` is the label's absence.
@@ -53,13 +61,15 @@ pub(super) fn agreed_value(key: &str, selectors: &[&Selector]) -> Option<Option<
             Test::Exists | Test::DoesNotExist => {}
         }
     }
+    named.sort_unstable();
+    bounds.sort_unstable();
     let numbers = bounds.iter().flat_map(|bound| (0..=excluded).map(|step| bound.saturating_add(step).to_string()));
     let mut values = [None].into_iter().chain(named.into_iter().cloned().chain(numbers).map(Some));
     values.find(|value| requirements().all(|requirement| requirement.test.admits(value.as_deref())))
 }
 
 /// The sets of custom labels worth launching with, the pool's default first: one for each term that a pod has, and
-/// each of those with every value of a topology key. Empty when the pool contradicts itself.
+/// each of those with every value of a telling key. Empty when the pool contradicts itself.
 pub(super) fn variants(pool: &Pool, interest: &Interest<'_>) -> Vec<Labels> {
     let own = &pool.requirements;
     let named: BTreeSet<_> = own.0.iter().map(|requirement| requirement.key.as_str()).collect();
@@ -76,7 +86,7 @@ pub(super) fn variants(pool: &Pool, interest: &Interest<'_>) -> Vec<Labels> {
     let terms = interest.terms.iter().filter(|term| term.0.iter().any(|one| free.contains(&one.key.as_str())));
     let mut all: BTreeSet<_> = terms.filter_map(|term| for_term(term)).chain([default.clone()]).collect();
 
-    let spread_over = |key: &&str| free.contains(key) && interest.topology_keys.contains(key);
+    let spread_over = |key: &&str| free.contains(key) && interest.telling_keys.contains(key);
     for requirement in own.0.iter().filter(|requirement| spread_over(&requirement.key.as_str())) {
         let Test::In(values) = &requirement.test else { continue };
         let known: Vec<_> = all.iter().cloned().collect();

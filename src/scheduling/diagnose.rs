@@ -46,11 +46,6 @@ impl<'p, 'a> Hearing<'p, 'a> {
             .map_or_else(Some, |set| self.limits(set, terms))
     }
 
-    /// As if the pods that it must be near, or level with, had their nodes.
-    pub fn rejection_apart_from_topology(&self, terms: &Terms) -> Option<Rejection> {
-        self.suited().and_then(|set| self.launchable(set)).map_or_else(Some, |set| self.limits(set, terms))
-    }
-
     /// The offers that would hold the pod in an empty cluster.
     fn suited(&self) -> Narrowed {
         let shape = self.group.batch.shape;
@@ -251,7 +246,18 @@ impl<'p, 'a> Hearing<'p, 'a> {
             }
             set = rest;
         }
-        self.with_min_values(set)
+        self.in_some_lane(set)
+    }
+
+    /// A node is pinned to one lane, so its types must meet `minValues` within it.
+    fn in_some_lane(&self, set: Set) -> Narrowed {
+        let lanes = self.problem.lanes(self.group);
+        let parts = lanes.iter().map(|lane| self.both(set, lane.offers)).filter(|part| self.holds_pod(*part));
+        let either = |a: Narrowed, b: Narrowed| match (a, b) {
+            (Ok(a), Ok(b)) => Ok(self.problem.market.offers.sets.either(a, b)),
+            (a, b) => a.or(b),
+        };
+        parts.map(|part| self.with_min_values(part)).reduce(either).unwrap_or(Ok(set))
     }
 
     fn refined(&self, rule: &Rule<'_>, key: &str, broken: TopologyRule, set: Set) -> TopologyRule {
@@ -273,8 +279,10 @@ impl<'p, 'a> Hearing<'p, 'a> {
         }
         let (market, snapshot) = (&self.problem.market, self.problem.snapshot);
         let available = self.both(set, market.available);
-        if self.holds_pod(available) && self.with_min_values(available).is_ok() {
-            return Ok(available);
+        if self.holds_pod(available)
+            && let Ok(usable) = self.in_some_lane(available)
+        {
+            return Ok(usable);
         }
         // A failure that somebody must fix is named before a shortage, which passes.
         let outages =
@@ -293,10 +301,14 @@ impl<'p, 'a> Hearing<'p, 'a> {
     /// The limits that the closest node would pass.
     fn limits(&self, set: Set, terms: &Terms) -> Option<Rejection> {
         let (market, need, charged) = (&self.problem.market, &self.group.need, &self.board.charged);
-        let frontier = market.frontier(set, if self.is_strict() { Breadth::MinValues } else { Breadth::Any }, true);
-        let mut deals: Vec<_> = frontier.holding(need).cloned().collect();
-        if deals.is_empty() {
-            deals.extend(breadth::tailored(market, set, need, |_| true).map(Rc::new));
+        let mut deals = Vec::new();
+        for part in self.problem.lanes(self.group).iter().map(|lane| self.both(set, lane.offers)) {
+            let frontier =
+                market.frontier(part, if self.is_strict() { Breadth::MinValues } else { Breadth::Any }, true);
+            deals.extend(frontier.holding(need).cloned());
+            deals.extend(
+                self.is_strict().then(|| breadth::tailored(market, part, need, |_| true)).flatten().map(Rc::new),
+            );
         }
         let excess = |&(cap, needed): &(usize, Quantity)| {
             let known = &market.ledger.caps[cap];
@@ -305,7 +317,7 @@ impl<'p, 'a> Hearing<'p, 'a> {
                 .map_or(0.0, |room| (charged[cap] + needed - room).as_f64() / (known.used + room).as_f64().max(1e-9))
         };
         let worst = |deal: &Deal| deal.charge.iter().map(excess).fold(0.0, f64::max);
-        let closest = deals.iter().min_by(|a, b| worst(a).total_cmp(&worst(b)))?;
+        let closest = deals.iter().min_by(|a, b| worst(a).total_cmp(&worst(b)).then(a.price.cmp(&b.price)))?;
         let passed = closest.charge.iter().filter(|charge| excess(charge) > 0.0);
         let breaches: Vec<Breach> =
             passed.map(|&(cap, needed)| market.ledger.breach(cap, charged[cap], needed)).collect();

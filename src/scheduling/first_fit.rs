@@ -1,16 +1,20 @@
 //! Gives each waiting pod the first place that keeps the board valid.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     board::Board,
-    problem::Problem,
+    problem::{Group, Problem},
     seating::{Pools, Seating},
-    terms::{Terms, Wishes},
+    sets::Set,
+    terms::Terms,
     topology::Wish,
 };
+
+/// In the packer's units.
+const WORK_PER_POD: u64 = 150;
 
 /// Large pods first packs best, and small pods first fits the most under a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,29 +26,34 @@ pub(super) enum Order {
 pub(super) fn sort(problem: &Problem<'_>, board: &mut Board, order: Order) {
     board.waiting.sort_by(|a, b| {
         let (first, second) = (&problem.groups[a.group], &problem.groups[b.group]);
-        let rank =
-            |group: &super::problem::Group<'_>| (Reverse(group.batch.shape.priority), !group.tethered, group.options);
+        let rank = |group: &Group<'_>| (Reverse(group.batch.shape.priority), group.circle.is_none(), group.options);
         let size = first.size.total_cmp(&second.size);
         let size = if order == Order::LargeFirst { size.reverse() } else { size };
         rank(first).cmp(&rank(second)).then(size).then(a.group.cmp(&b.group))
     });
 }
 
-pub(super) fn fill(problem: &Problem<'_>, board: &mut Board, terms: &Terms) -> u32 {
-    fill_part(problem, board, terms, 0..board.waiting.len())
+/// Moves the groups that have pods `left` to the front.
+pub(super) fn put_first(board: &mut Board, left: &[u32]) {
+    board.waiting.sort_by_key(|waiting| left[waiting.group] == 0);
 }
 
-/// Places what it can of some of the waiting groups, and says how many pods that was.
-pub(super) fn fill_part(problem: &Problem<'_>, board: &mut Board, terms: &Terms, part: Range<usize>) -> u32 {
+pub(super) fn fill(problem: &Problem<'_>, board: &mut Board, terms: &Terms) -> u32 {
+    fill_first(problem, board, terms, board.waiting.len())
+}
+
+/// Places what it can of the first waiting groups, and says how many pods that was.
+pub(super) fn fill_first(problem: &Problem<'_>, board: &mut Board, terms: &Terms, groups: usize) -> u32 {
     let mut placed = 0;
     // One group's pods can open the way for another's, through an affinity or a spread.
     loop {
         let before = placed;
-        for position in part.clone() {
+        for position in 0..groups {
             let waiting = board.waiting[position];
             let count = place(problem, board, terms, waiting.group, waiting.left);
             board.waiting[position].left -= count;
             placed += count;
+            problem.spend(u64::from(count) * if terms.frugal { 4 * WORK_PER_POD } else { WORK_PER_POD });
         }
         if placed == before {
             return placed;
@@ -53,7 +62,7 @@ pub(super) fn fill_part(problem: &Problem<'_>, board: &mut Board, terms: &Terms,
 }
 
 fn place(problem: &Problem<'_>, board: &mut Board, terms: &Terms, group: usize, wanted: u32) -> u32 {
-    if problem.groups[group].faulty {
+    if wanted == 0 || problem.groups[group].faulty {
         return 0;
     }
     let has_last_resort = problem.groups[group].welcome != problem.market.offers.everything;
@@ -86,7 +95,8 @@ fn keepable_wishes<'p, 'a>(
     pools: Pools,
 ) -> Vec<&'p Wish<'a>> {
     let mut kept = Vec::new();
-    for wish in problem.groups[group].ties.wishes.iter().filter(|_| terms.wishes != Wishes::Never) {
+    let is_heeded = problem.market.offers.sets.both(problem.groups[group].reach.offers, terms.wishless) == Set::EMPTY;
+    for wish in problem.groups[group].ties.wishes.iter().filter(|_| is_heeded) {
         kept.push(wish);
         if !Seating::new(problem, terms, group, kept.clone(), pools).can_keep_wishes(board) {
             kept.pop();

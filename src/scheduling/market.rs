@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     breadth::{self, Breadth},
     dimensions::fits,
-    offers::Offers,
+    offers::{Offer, Offers},
     sets::{Bits, Set},
 };
 use crate::{
@@ -69,7 +69,7 @@ pub(super) struct Market<'a> {
     /// The available offers by pool weight, heaviest first, and with spot before on-demand.
     pub tiers: Vec<Set>,
     /// By account.
-    counted: Vec<Rc<Bits>>,
+    counted: Vec<(Set, Rc<Bits>)>,
     by_price: RefCell<FxHashMap<Set, Rc<[usize]>>>,
     frontiers: RefCell<FxHashMap<(Set, Breadth, bool), Rc<Frontier>>>,
 }
@@ -91,7 +91,12 @@ impl<'a> Market<'a> {
             spot: offers.at_sites(|site| site.capacity_type == CapacityType::Spot),
             with_min_values: offers.at_sites(|site| !snapshot.pools[site.pool].min_values.is_empty()),
             tiers: tiers.into_values().map(|members| sets.both(sets.of(members), available)).collect(),
-            counted: ledger.accounts.iter().map(|account| sets.bits(offers.matching_all(&account.selector))).collect(),
+            counted: ledger
+                .accounts
+                .iter()
+                .map(|account| offers.matching_all(&account.selector))
+                .map(|set| (set, sets.bits(set)))
+                .collect(),
             by_price: RefCell::default(),
             frontiers: RefCell::default(),
             offers,
@@ -100,13 +105,19 @@ impl<'a> Market<'a> {
     }
 
     pub fn counts_against(&self, offer: usize, account: usize) -> bool {
-        self.counted[account].contains(offer)
+        self.counted[account].1.contains(offer)
+    }
+
+    pub fn counted(&self, account: usize) -> Set {
+        self.counted[account].0
     }
 
     /// What the offer would add to the cap if it counted against it.
     pub fn amount(&self, offer: usize, cap: usize) -> Quantity {
-        let offer = &self.offers.all[offer];
-        limits::amount(&self.ledger.caps[cap].resource, &offer.instance_type.capacity, offer.price, false)
+        let (catalog, resource) = (&self.offers.pool(offer).catalog, &self.ledger.caps[cap].resource);
+        let Offer { instance_type, price, .. } = self.offers.all[offer];
+        limits::amount(resource, &instance_type.capacity, price, false)
+            .max(catalog.ceiling(&instance_type.name, resource))
     }
 
     pub fn charge(&self, offer: usize) -> Charge {

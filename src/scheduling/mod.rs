@@ -1,16 +1,19 @@
 //! Decides which nodes to launch for the pending pods, and why the rest get none. `docs/architecture.md` has the method.
 
 mod advice;
+mod affinity;
 mod apply;
 mod batches;
 mod board;
 mod breadth;
+mod choice;
 mod claims;
 mod custom_labels;
 mod diagnose;
 mod dimensions;
 mod expected;
 mod first_fit;
+mod forest;
 mod growth;
 mod hosts;
 mod market;
@@ -44,13 +47,13 @@ use self::{
     claims::Roster,
     problem::Problem,
     solve::Solver,
-    terms::{Terms, Wishes},
+    terms::Terms,
     verdicts::Verdict,
 };
 use crate::model::Snapshot;
 
 /// How many times the search for a cheaper packing may look at an item: about a tenth of a second.
-const EFFORT: u64 = 24_000_000;
+const EFFORT: u64 = 40_000_000;
 
 /// The same snapshot always gives the same plan.
 pub fn plan(snapshot: &Snapshot) -> Plan {
@@ -62,7 +65,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     first_fit::fill_reserved(&problem, &mut start);
 
     let terms = Terms::within(problem.market.ledger.rooms(&[]).into_iter().map(Some).collect());
-    let solver = Solver::new(&problem, start, Wishes::OnNewNodes, EFFORT);
+    let solver = Solver::new(&problem, start, Terms::default(), EFFORT);
     let board = solver.within(&terms.rooms);
     let verdicts = verdicts::verdicts(&problem, &board, &solver.unlimited, &terms.rooms);
     let adviser = Adviser::new(&problem, &solver, &board, &terms.rooms, &verdicts);

@@ -1,10 +1,11 @@
 //! Everything about a snapshot that stays the same while pods are placed.
 
-use std::{rc::Rc, sync::Arc};
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
+    affinity,
     batches::{Batch, batches},
     custom_labels::Interest,
     dimensions::{Dimensions, fits},
@@ -29,8 +30,8 @@ pub(super) struct Group<'a> {
     pub options: usize,
     /// The sum of its shares of the most that any offer has of each resource.
     pub size: f64,
-    /// Whether an affinity ties it to the node of another pod, or another pod to its node.
-    pub tethered: bool,
+    /// Shared by the groups that affinities tie to the same nodes.
+    pub circle: Option<usize>,
     pub faulty: bool,
 }
 
@@ -41,13 +42,15 @@ pub(super) struct Problem<'a> {
     pub hosts: Hosts<'a>,
     pub topology: Topology<'a>,
     pub groups: Vec<Group<'a>>,
+    /// The work done so far, which bounds searches in place of a clock.
+    pub work: Cell<u64>,
 }
 
 impl<'a> Problem<'a> {
     pub fn new(snapshot: &'a Snapshot, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Self {
         let batches = batches(pods, &snapshot.storage);
         let dimensions = Dimensions::new(snapshot, &batches);
-        let market = Market::new(Offers::new(snapshot, &dimensions, &Interest::of(&batches)));
+        let market = Market::new(Offers::new(snapshot, &dimensions, &Interest::of(snapshot, &batches)));
         let mut hosts = Hosts::new(snapshot, &dimensions);
 
         let reaches = Reaches::default();
@@ -67,25 +70,29 @@ impl<'a> Problem<'a> {
 
         let largest = most_room(&market.offers, market.offers.everything);
         let mut sites = FxHashMap::default();
-        let groups = batches.into_iter().zip(basics).zip(ties).map(|((batch, (reach, need)), ties)| {
-            let rooms = sites.entry(reach.offers).or_insert_with(|| rooms_by_site(&market, reach.offers));
-            let tolerations = &batch.shape.tolerations;
-            let tallies = || ties.counted_in.iter().copied().chain(ties.all_rules().map(|rule| rule.tally));
-            let tethered = tallies().any(|tally| topology.tallies[tally].attracts);
-            Group {
-                welcome: market.offers.without_taints(|taint| !taint.is_tolerated_by(tolerations)),
-                options: rooms.iter().filter(|room| fits(&need, room)).count(),
-                size: need.iter().zip(&largest).map(|(need, most)| *need as f64 / *most.max(&1) as f64).sum(),
-                faulty: batch.fault().is_some(),
-                tethered,
-                batch,
-                need,
-                reach,
-                ties,
-            }
-        });
+        let circles = affinity::circles(&topology, &ties);
+        let groups =
+            batches.into_iter().zip(basics).zip(ties).zip(circles).map(|(((batch, (reach, need)), ties), circle)| {
+                let rooms = sites.entry(reach.offers).or_insert_with(|| rooms_by_site(&market, reach.offers));
+                let tolerations = &batch.shape.tolerations;
+                Group {
+                    welcome: market.offers.without_taints(|taint| !taint.is_tolerated_by(tolerations)),
+                    options: rooms.iter().filter(|room| fits(&need, room)).count(),
+                    size: need.iter().zip(&largest).map(|(need, most)| *need as f64 / *most.max(&1) as f64).sum(),
+                    faulty: batch.fault().is_some(),
+                    circle,
+                    batch,
+                    need,
+                    reach,
+                    ties,
+                }
+            });
         let groups = groups.collect();
-        Self { snapshot, dimensions, market, hosts, topology, groups }
+        Self { snapshot, dimensions, market, hosts, topology, groups, work: Cell::new(0) }
+    }
+
+    pub fn spend(&self, work: u64) {
+        self.work.set(self.work.get() + work);
     }
 
     pub fn lanes(&self, group: &Group<'_>) -> Lanes {

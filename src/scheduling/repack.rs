@@ -10,6 +10,7 @@ use super::{
     board::{Board, Node, Seated},
     breadth::Breadth,
     dimensions::add,
+    forest::Forest,
     market::Deal,
     packing::{self, Bin, Filling, Item, Task},
     problem::Problem,
@@ -33,8 +34,8 @@ pub(super) fn repack(problem: &Problem<'_>, board: &mut Board, terms: &Terms, ef
             _ => Part::new(problem, &nodes).pack(problem, board, terms, &nodes, effort * pods(&nodes) / total),
         };
         for node in packed.unwrap_or(nodes) {
-board.add_node(node);
-}
+            board.add_node(node);
+        }
     }
 }
 
@@ -42,22 +43,12 @@ board.add_node(node);
 fn independent_parts(problem: &Problem<'_>, nodes: Vec<Node>) -> BTreeMap<(Breadth, usize), Vec<Node>> {
     let seats = nodes.iter().flat_map(|node| &node.pods);
     let sets = distinct(seats.map(|(seat, _)| seat.set));
-    let mut parents: Vec<_> = (0..sets.len()).collect();
-    let root = |parents: &[usize], mut set: usize| {
-        while parents[set] != set {
-            set = parents[set];
-        }
-        set
-    };
-    for overlap in overlaps(problem, &sets) {
-        let roots: Vec<_> = overlap.iter().map(|set| root(&parents, *set)).collect();
-        let first = roots.iter().copied().min().unwrap_or_default();
-        roots.into_iter().chain(overlap).for_each(|set| parents[set] = first);
-    }
+    let mut forest = Forest::new(sets.len());
+    overlaps(problem, &sets).iter().for_each(|overlap| forest.join(overlap));
     let positions: FxHashMap<_, _> = sets.into_iter().zip(0..).collect();
     let mut parts = BTreeMap::<_, Vec<_>>::new();
     for node in nodes {
-        parts.entry((node.breadth, root(&parents, positions[&node.pods[0].0.set]))).or_default().push(node);
+        parts.entry((node.breadth, forest.root(positions[&node.pods[0].0.set]))).or_default().push(node);
     }
     parts
 }
@@ -150,16 +141,16 @@ impl Part {
                     part.units.len() - 1
                 })
             };
-            let (tethered, free): (Seated, Seated) =
-                node.pods.iter().cloned().partition(|(seat, _)| problem.groups[seat.group].tethered);
-            let mut units = Vec::new();
-            for (seat, count) in free {
-                let one = vec![(Rc::clone(&seat), 1)];
-                units.push((*by_seat.entry(Rc::as_ptr(&seat)).or_insert_with(|| id_of(&one)), one, count));
+            let (mut units, mut circles) = (Vec::new(), BTreeMap::<_, Seated>::new());
+            for (seat, count) in &node.pods {
+                if let Some(circle) = problem.groups[seat.group].circle {
+                    circles.entry(circle).or_default().push((Rc::clone(seat), *count));
+                } else {
+                    let one = vec![(Rc::clone(seat), 1)];
+                    units.push((*by_seat.entry(Rc::as_ptr(seat)).or_insert_with(|| id_of(&one)), one, *count));
+                }
             }
-            if !tethered.is_empty() {
-                units.push((id_of(&tethered), tethered, 1));
-            }
+            units.extend(circles.into_values().map(|pods| (id_of(&pods), pods, 1)));
             part.supply.resize(part.units.len(), Vec::new());
             part.contents.push(units.iter().map(|(unit, _, count)| (*unit, *count)).collect());
             units.into_iter().for_each(|(unit, pods, count)| part.supply[unit].push((pods, count)));
@@ -231,7 +222,8 @@ impl Part {
         let task = Task::new(items, caps, bins.collect(), cells);
         let known =
             std::mem::take(&mut self.contents).into_iter().enumerate().map(|(bin, items)| Filling { bin, items });
-        let better = packing::improve(&task, known.collect(), allowance.collect(), effort)?;
+        let (better, work) = packing::improve(&task, known.collect(), allowance.collect(), effort);
+        problem.spend(work);
 
         let everything = market.offers.everything;
         let build = |filling: Filling| {
@@ -239,7 +231,7 @@ impl Part {
             filling.items.into_iter().for_each(|(unit, count)| self.hand_out(problem, &mut node, unit, count));
             node
         };
-        Some(better.into_iter().map(build).collect())
+        Some(better?.into_iter().map(build).collect())
     }
 
     fn hand_out(&mut self, problem: &Problem<'_>, node: &mut Node, unit: usize, mut wanted: u32) {

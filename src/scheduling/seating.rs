@@ -2,9 +2,10 @@
 //!
 //! A place that has turned a pod down is not asked again, so a whole group costs one walk over the cluster.
 
-use std::rc::Rc;
+use std::{cmp::Ordering, rc::Rc};
 
 use super::{
+    affinity,
     board::{Board, Node, Seat},
     breadth::{self, Breadth},
     dimensions::{add, fits},
@@ -14,6 +15,7 @@ use super::{
     terms::{Terms, Wishes},
     topology::{Accepted, Bound, Lanes, Rule, Wish},
 };
+use crate::units::Price;
 
 /// Which new nodes may be planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,8 @@ struct Stop {
     lane: usize,
     seat: Rc<Seat>,
     breadth: Breadth,
+    /// What a node for one pod would take of the limits, if that matters, and what it would cost.
+    outlay: (f64, Price),
     next_node: usize,
     sold_out: bool,
 }
@@ -199,16 +203,25 @@ impl<'p, 'a> Seating<'p, 'a> {
         }
         let mut stops = self.stops.take().unwrap_or_else(|| self.all_stops());
         let spot = stops.iter_mut().find_map(|tier| {
-            let mut open: Vec<_> = tier
-                .iter_mut()
-                .filter_map(|stop| Some((self.crowd(board, stop.lane, self.node_rules())?, stop)))
-                .collect();
-            open.sort_by_key(|(crowd, _)| *crowd);
-            let planned = open.iter_mut().find_map(|(_, stop)| self.join(board, stop));
-            planned.or_else(|| open.iter_mut().find_map(|(_, stop)| self.launch(board, stop)))
+            let mut open: Vec<_> = tier.iter_mut().filter_map(|stop| Some((self.rank(board, stop)?, stop))).collect();
+            open.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+            let mut stops = open.iter_mut().filter(|_| self.terms.gathered);
+            let planned = stops.find_map(|(_, stop)| self.join(board, stop));
+            planned.or_else(|| {
+                open.iter_mut().find_map(|(_, stop)| self.join(board, stop).or_else(|| self.launch(board, stop)))
+            })
         });
         self.stops = Some(stops);
         spot
+    }
+
+    /// Lower is better. A spread that was only wished for, and dropped, still evens out the lanes that are open.
+    fn rank(&self, board: &Board, stop: &Stop) -> Option<(i32, (f64, Price), f64, usize)> {
+        let (lane, ties) = (&self.lanes[stop.lane], &self.group.ties);
+        let wished = ties.wishes.iter().filter_map(Wish::rule).filter(|rule| matches!(rule.bound, Bound::Skew { .. }));
+        let wished: i32 = wished.filter_map(|rule| self.problem.topology.count_in(&board.counts, rule, lane)).sum();
+        let load = board.lane_loads.get(&lane.offers).copied().filter(|_| !self.terms.gathered).unwrap_or(0.0);
+        Some((self.crowd(board, stop.lane, self.node_rules())? + wished, stop.outlay, load, lane.machines.len()))
     }
 
     fn all_stops(&self) -> Vec<Vec<Stop>> {
@@ -219,33 +232,42 @@ impl<'p, 'a> Seating<'p, 'a> {
             Wish::Rule(_) => set,
         });
         let allowed = self.rules.iter().fold(wished, |set, rule| rule.narrow(market, set));
-        let mut choices = vec![sets.both(allowed, group.welcome)];
-        choices.extend((self.pools == Pools::All).then(|| sets.except(allowed, group.welcome)));
+        let escorted = self.terms.escorts.get(&self.index).map_or(allowed, |escort| sets.both(allowed, *escort));
+        let mut choices = vec![sets.both(escorted, group.welcome)];
+        choices.extend((self.pools == Pools::All).then(|| sets.except(escorted, group.welcome)));
+        let tiers = if self.terms.any_tier { std::slice::from_ref(&market.available) } else { &market.tiers };
+        let tiers = choices.iter().flat_map(|choice| tiers.iter().map(|tier| sets.both(*choice, *tier)));
+        let stops_in = |offers| (0..self.lanes.len()).filter_map(|lane| self.stop(lane, allowed, offers)).collect();
+        tiers.filter(|offers| *offers != Set::EMPTY).map(stops_in).collect()
+    }
 
-        let tiers = choices.iter().flat_map(|choice| market.tiers.iter().map(|tier| sets.both(*choice, *tier)));
-        let stops_in = |(tier, offers): (usize, Set)| {
-            let stops = self.lanes.iter().enumerate().filter_map(|(index, lane)| {
-                let seat = Seat {
-                    group: self.index,
-                    allowed: sets.both(allowed, lane.offers),
-                    set: sets.both(offers, lane.offers),
-                    tier,
-                    wishes_dropped: group.ties.wishes.len() - self.wishes.len(),
-                    caps: self.caps(),
-                };
-                let cheapest =
-                    |breadth| Some(market.frontier(seat.set, breadth, self.limited).holding(&group.need).next()?.price);
-                let tight = self.terms.tight && sets.both(seat.set, market.spot) != Set::EMPTY;
-                let breadths = [Breadth::Full, Breadth::MinValues, Breadth::Any].into_iter().skip(tight.into());
-                let (breadth, price) = { breadths }.find_map(|breadth| Some((breadth, cheapest(breadth)?)))?;
-                let stop = Stop { lane: index, seat: Rc::new(seat), breadth, next_node: 0, sold_out: false };
-                Some(((price, lane.machines.len()), stop))
-            });
-            let mut stops: Vec<_> = stops.collect();
-            stops.sort_by_key(|(rank, _)| *rank);
-            stops.into_iter().map(|(_, stop)| stop).collect()
+    fn stop(&self, lane: usize, allowed: Set, tier: Set) -> Option<Stop> {
+        let (market, group, offers) = (&self.problem.market, self.group, self.lanes[lane].offers);
+        let sets = &market.offers.sets;
+        let set = sets.both(tier, offers);
+        let outlay = |breadth| {
+            let deal = Rc::clone(market.frontier(set, breadth, self.limited).holding(&group.need).next()?);
+            Some((breadth, (if self.terms.frugal { self.terms.share(&deal.charge) } else { 0.0 }, deal.price)))
         };
-        tiers.enumerate().filter(|(_, offers)| *offers != Set::EMPTY).map(stops_in).collect()
+        let breadths = [Breadth::Full, Breadth::MinValues, Breadth::Any];
+        let (breadth, outlay) = breadths.into_iter().skip(self.is_tight(set).into()).find_map(outlay)?;
+        let wishes_dropped = group.ties.wishes.len() - self.wishes.len();
+        let seat =
+            Seat { group: self.index, allowed: sets.both(allowed, offers), set, wishes_dropped, caps: self.caps() };
+        Some(Stop { lane, seat: Rc::new(seat), breadth, outlay, next_node: 0, sold_out: false })
+    }
+
+    fn is_tight(&self, set: Set) -> bool {
+        let market = &self.problem.market;
+        market.offers.sets.both(market.offers.sets.both(set, market.spot), self.terms.tight) != Set::EMPTY
+    }
+
+    /// A pod that others may follow keeps off the nodes where other pods wait for their followers.
+    fn may_join(&self, node: &Node) -> bool {
+        let (Some(own), Some(other)) = (self.group.circle, node.circle) else { return true };
+        self.terms.crowded
+            || (own == other
+                && (self.terms.escorts.is_empty() || affinity::follows_onto_node(self.problem, self.group)))
     }
 
     fn caps(&self) -> Vec<(usize, i32)> {
@@ -268,7 +290,8 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn join(&self, board: &Board, stop: &mut Stop) -> Option<Spot> {
         let mut load = Vec::new();
         while let Some(node) = board.nodes.get(stop.next_node) {
-            if self.rules_hold_on(Some(node))
+            if self.may_join(node)
+                && self.rules_hold_on(Some(node))
                 && let Some((breadth, deal)) = self.grown(board, node, stop, &mut load)
             {
                 let (node, seat) = (Some(stop.next_node), Rc::clone(&stop.seat));
@@ -292,8 +315,8 @@ impl<'p, 'a> Seating<'p, 'a> {
             return Some((node.breadth, Rc::clone(&node.deal)));
         }
         let breadth = node.breadth.min(stop.breadth);
-        let may_differ = self.terms.tight && breadth >= Breadth::MinValues;
-        if !(node.breadth == stop.breadth || may_differ) || !self.may_buy(breadth) {
+        let may_differ = || breadth >= Breadth::MinValues && self.is_tight(set);
+        if !(node.breadth == stop.breadth || may_differ()) || !self.may_buy(breadth) {
             return None;
         }
         let frontier = market.frontier(set, breadth, self.limited);

@@ -1,8 +1,11 @@
 //! The conditions of one attempt at placing pods.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
-use super::market::{Charge, Deal, Frontier, share_of};
+use super::{
+    market::{Charge, Deal, Frontier, share_of},
+    sets::Set,
+};
 use crate::units::Quantity;
 
 /// What is left of each of the ledger's caps. `None` is a cap that is not enforced.
@@ -11,7 +14,6 @@ pub(super) type Rooms = Vec<Option<Quantity>>;
 /// When pods' preferences count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Wishes {
-    Never,
     /// kube-scheduler binds a pending pod to any machine that has room, so they only shape new nodes.
     #[default]
     OnNewNodes,
@@ -23,10 +25,20 @@ pub(super) enum Wishes {
 pub(super) struct Terms {
     pub rooms: Rooms,
     pub wishes: Wishes,
+    /// Pods that could use these offers have their preferences ignored.
+    pub wishless: Set,
+    /// Spot nodes among these offers are filled even where that leaves few types to choose from.
+    pub tight: Set,
     /// Take the least of the limits rather than the lowest price.
     pub frugal: bool,
-    /// Fill spot nodes even where that leaves few types to choose from.
-    pub tight: bool,
+    /// Pool weight and capacity type do not count.
+    pub any_tier: bool,
+    /// Pods join planned nodes in any domain that they may, rather than even out the domains.
+    pub gathered: bool,
+    /// By group, the offers that leave room for its followers. With these, pods that others follow get a node each.
+    pub escorts: Rc<BTreeMap<usize, Set>>,
+    /// Pods of different affinity circles may share a node.
+    pub crowded: bool,
     pub machines_only: bool,
 }
 
@@ -51,9 +63,7 @@ impl Terms {
 
     /// The sum of a charge's shares of what is left.
     pub fn share(&self, charge: &Charge) -> f64 {
-        let shares =
-            charge.iter().filter_map(|&(cap, amount)| Some(amount.as_f64() / self.room(cap)?.as_f64().max(1e-9)));
-        shares.sum()
+        charge.iter().filter_map(|&(cap, amount)| Some(roughly(amount) / roughly(self.room(cap)?).max(1.0))).sum()
     }
 
     /// The best deal for a node that holds `load` and is charged `old` so far.
@@ -64,11 +74,23 @@ impl Terms {
         charged: &[Quantity],
         old: &[(usize, Quantity)],
     ) -> Option<Rc<Deal>> {
-        let mut deals = frontier.holding(load).filter(|deal| self.admits(charged, old, &deal.charge));
-        let best = match self.frugal {
-            true => deals.min_by(|a, b| self.share(&a.charge).total_cmp(&self.share(&b.charge))),
-            false => deals.next(),
-        };
-        best.cloned()
+        let is_admitted = |deal: &Rc<Deal>| self.admits(charged, old, &deal.charge);
+        if !self.frugal {
+            return frontier.holding(load).find(|deal| is_admitted(deal)).cloned();
+        }
+        let mut best = (f64::INFINITY, None);
+        for deal in frontier.holding(load) {
+            let share = self.share(&deal.charge);
+            if share < best.0 && is_admitted(deal) {
+                best = (share, Some(deal));
+            }
+        }
+        best.1.cloned()
     }
+}
+
+/// In steps of about a millionth. A 64-bit integer becomes a float much faster than a 128-bit one.
+fn roughly(amount: Quantity) -> f64 {
+    let steps = amount.nanos() >> 10;
+    i64::try_from(steps).map_or_else(|_| (steps >> 32) as i64 as f64 * 2f64.powi(32), |steps| steps as f64)
 }

@@ -1,6 +1,6 @@
 //! Sorts the pods that a plan leaves into those that only wait, those that limits block, and the rest.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     Rejection,
@@ -34,7 +34,7 @@ pub(super) fn verdicts(problem: &Problem<'_>, board: &Board, unlimited: &Board, 
     let mut launched = board.clone();
     let caps = &problem.market.ledger.caps;
     let rooms = rooms.iter().zip(caps).map(|(room, cap)| room.map(|room| room + cap.admitted - cap.used));
-    let terms = Terms { tight: true, ..Terms::within(rooms.collect()) };
+    let terms = Terms { tight: problem.market.spot, crowded: true, ..Terms::within(rooms.collect()) };
     if caps.iter().any(|cap| cap.admitted > cap.used) {
         first_fit::fill(problem, &mut launched, &terms);
     }
@@ -44,55 +44,50 @@ pub(super) fn verdicts(problem: &Problem<'_>, board: &Board, unlimited: &Board, 
             .map(|pool| Hearing::new(problem, board, group, pool).rejection(&terms))
             .collect()
     };
-    let (mut blocked, mut others) = (Vec::new(), Vec::new());
+    let mut verdicts = Vec::new();
     for group in (0..left.len()).filter(|group| left[*group] > 0) {
         let count = still_left[group].saturating_sub(hopeless[group]);
         if count > 0 {
-            blocked.push(Verdict { group, count, rejections: hear(&launched, group) });
+            let mut verdict = Verdict { group, count, rejections: hear(&launched, group) };
+            if verdict.breaches().next().is_none() {
+                blame_through_topology(problem, [&launched, unlimited], &terms, &mut verdict);
+            }
+            verdicts.push(verdict);
         }
         if left[group] > still_left[group] {
-            others.push(Verdict { group, count: left[group] - still_left[group], rejections: None });
+            verdicts.push(Verdict { group, count: left[group] - still_left[group], rejections: None });
         }
         if still_left[group] > count {
-            others.push(Verdict { group, count: still_left[group] - count, rejections: hear(unlimited, group) });
+            verdicts.push(Verdict { group, count: still_left[group] - count, rejections: hear(unlimited, group) });
         }
     }
-    blame_for_followers(problem, &launched, &terms, &mut blocked);
-    blocked.into_iter().chain(others).collect()
+    verdicts
 }
 
-/// A pod that needs blocked pods beside it, or level with it, is blocked by their limits too.
-fn blame_for_followers(problem: &Problem<'_>, board: &Board, terms: &Terms, blocked: &mut [Verdict]) {
-    let mut progress = true;
-    while std::mem::take(&mut progress) {
-        for index in 0..blocked.len() {
-            if blocked[index].breaches().next().is_some() {
-                continue;
-            }
-            let group = blocked[index].group;
-            let rules = &problem.groups[group].ties.rules;
-            let is_awaited = |other: &&Verdict| {
-                rules.iter().any(|rule| problem.groups[other.group].ties.counted_in.contains(&rule.tally))
-            };
-            let mut awaited = blocked.iter().filter(is_awaited).flat_map(|other| other.rejections.iter().flatten());
-            let Some(theirs) = awaited.find(|rejection| !rejection.breaches().is_empty()).cloned() else { continue };
-            for (pool, rejection) in blocked[index].rejections.iter_mut().flatten().enumerate() {
-                if matches!(rejection, Rejection::TopologyUnsatisfiable { .. }) {
-                    let own = Hearing::new(problem, board, group, pool).rejection_apart_from_topology(terms);
-                    if own.as_ref().is_none_or(|own| !own.breaches().is_empty()) {
-                        let mut breaches = theirs.breaches().to_vec();
-                        let is_new = |one: &&Breach| {
-                            !theirs
-                                .breaches()
-                                .iter()
-                                .any(|known| (&known.source, &known.resource) == (&one.source, &one.resource))
-                        };
-                        breaches.extend(own.iter().flat_map(Rejection::breaches).filter(is_new).cloned());
-                        *rejection = Rejection::LimitExceeded(breaches);
-                        progress = true;
-                    }
-                }
-            }
+/// A pod can be blocked though no node of its own would help: the pods that it must be near, or level with, are
+/// blocked, or their node cannot grow. Then the limits are named that the plan without limits passes with those nodes.
+fn blame_through_topology(
+    problem: &Problem<'_>,
+    [board, unlimited]: [&Board; 2],
+    terms: &Terms,
+    verdict: &mut Verdict,
+) {
+    let market = &problem.market;
+    let rules = &problem.groups[verdict.group].ties.rules;
+    let is_related = |group: usize| {
+        group == verdict.group || rules.iter().any(|rule| problem.groups[group].ties.counted_in.contains(&rule.tally))
+    };
+    let is_passed = |cap: &usize| terms.room(*cap).is_some_and(|room| unlimited.charged[*cap] > room);
+    let related = unlimited.nodes.iter().filter(|node| node.pods.iter().any(|(seat, _)| is_related(seat.group)));
+    let pools: BTreeSet<_> = related.clone().map(|node| market.offers.site(node.deal.offer).pool).collect();
+    let caps: BTreeSet<_> = related.flat_map(|node| &node.deal.charge).map(|(cap, _)| *cap).filter(is_passed).collect();
+    let breach =
+        |cap: usize| market.ledger.breach(cap, board.charged[cap], unlimited.charged[cap] - board.charged[cap]);
+    let breaches: Vec<_> = caps.into_iter().map(breach).collect();
+    for (pool, rejection) in verdict.rejections.iter_mut().flatten().enumerate() {
+        if !breaches.is_empty() && pools.contains(&pool) && matches!(rejection, Rejection::TopologyUnsatisfiable { .. })
+        {
+            *rejection = Rejection::LimitExceeded(breaches.clone());
         }
     }
 }

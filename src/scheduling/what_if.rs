@@ -73,7 +73,12 @@ impl<'a> WhatIf<'a> {
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
         let terms = Terms::within(problem.market.ledger.rooms(&moving).into_iter().map(Some).collect());
         let effort = EFFORTS[usize::from(machines.len() > 1)];
-        let solver = Solver::new(problem, start, Wishes::Everywhere, effort);
+        let solver = Solver::new(
+            problem,
+            start,
+            Terms { wishes: Wishes::Everywhere, gathered: true, ..Terms::default() },
+            effort,
+        );
         let is_good = |board: &Board| {
             board.is_done() && (board.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(board) < ceiling))
         };

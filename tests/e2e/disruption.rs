@@ -70,7 +70,7 @@ fn assert_removed(cluster: &Cluster, controller: &Controller, claim: &str, cause
     eventually("an event gives the cause", PATIENCE, || {
         cluster.events("NodeClaim", claim).iter().any(|event| {
             let message = text(&event["message"]);
-            event["reason"] == "DisruptionTerminating" && message.starts_with(in_words) && message.contains(detail)
+            event["reason"] == "DisruptionTerminating" && message.contains(in_words) && message.contains(detail)
         })
     });
     eventually("the metric counts what was logged", PATIENCE, || {

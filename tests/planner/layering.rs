@@ -1,4 +1,4 @@
-//! Decisions stay pure: the modules that make them name no client, runtime, clock, randomness or cloud.
+//! Decisions stay pure: the modules that make them name no client, runtime, clock, unseeded randomness or cloud.
 
 use std::{
     fs,
@@ -6,10 +6,9 @@ use std::{
 };
 
 const PURE_MODULES: [&str; 5] = ["scheduling", "limits", "disruption", "explain", "model"];
-const IMPURE_NAMES: [&str; 9] =
-    ["Client", "Api", "tokio", "futures", "async", "await", "Instant", "SystemTime", "fastrand"];
-const IMPURE_PATHS: [&str; 8] =
-    ["::now()", "aws_sdk", "aws_config", "cloud::", "cluster::", "controllers::", "std::env", "std::fs"];
+const IMPURE_NAMES: [&str; 8] = ["Client", "Api", "tokio", "futures", "async", "await", "Instant", "SystemTime"];
+const IMPURE_PATHS: [&str; 9] =
+    ["::now()", "Rng::new", "aws_sdk", "aws_config", "cloud::", "cluster::", "controllers::", "std::env", "std::fs"];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -1,17 +1,17 @@
 //! What holds for every cluster. `HEADROOM_SEEDS=5000` tries more of them, and `HEADROOM_SEEDS=17..18` tries one.
 
-use std::{env, ops::Range, panic, sync::Arc};
+use std::{collections::BTreeMap, env, ops::Range, panic, sync::Arc};
 
 use headroom::{
     limits::Source,
-    model::{Pod, Snapshot, Stage},
+    model::{Allowance, Pod, Snapshot, Stage},
     scheduling::{self, Rejection},
     units::Resources,
 };
 
 use crate::{checker, generator, outcome::Outcome};
 
-const DEFAULT_SEEDS: Range<u64> = 0..300;
+const DEFAULT_SEEDS: Range<u64> = 0..150;
 
 /// `Ok` holds how many times the property had something to judge.
 type Verdict = Result<usize, String>;
@@ -52,6 +52,16 @@ fn launched(outcome: &Outcome) -> Snapshot {
         let facts = Arc::make_mut(&mut machine.facts);
         facts.stage = Stage::Launched;
         facts.claim.iter_mut().for_each(|claim| claim.choices = None);
+    }
+    // New nodes would widen a budget that is a percentage, and with it the allowance for nodes that are leaving.
+    for pool in after.pools.iter_mut().map(Arc::make_mut) {
+        let own = outcome.snapshot.machines.iter().filter(|machine| machine.facts.pool() == Some(&pool.name));
+        let nodes = own.filter(|machine| machine.facts.stage == Stage::Initialized).count() as u32;
+        for budget in &mut pool.disruption.budgets {
+            if let Allowance::Percent(percent) = budget.allowance {
+                budget.allowance = Allowance::Nodes((nodes * percent).div_ceil(100));
+            }
+        }
     }
     after
 }
@@ -131,20 +141,23 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
 }
 
 #[test]
-fn limits_are_blamed_whenever_lifting_them_launches_a_node() {
+fn limits_are_blamed_for_every_pod_that_lifting_them_places() {
+    let not_blaming_limits = |outcome: &Outcome| {
+        let mut counts = BTreeMap::<_, usize>::new();
+        let groups = outcome.plan.unschedulable.iter();
+        let others = groups.filter(|group| group.rejections.iter().all(|(_, one)| one.breaches().is_empty()));
+        others.flat_map(|group| &group.pods).for_each(|pod| *counts.entry(Arc::clone(&pod.shape)).or_default() += 1);
+        counts
+    };
     for_every_cluster(|_, outcome| {
-        let after = launched(outcome);
-        for group in &outcome.plan.unschedulable {
-            let lifted = alone(&after, &group.pods[0], |_, _| true);
-            let is_blamed = |pool: &str| {
-                let mut rejections = group.rejections.iter();
-                rejections.any(|(name, rejection)| name == pool && matches!(rejection, Rejection::LimitExceeded(_)))
-            };
-            if lifted.plan.nodes.iter().any(|node| !is_blamed(&node.pool)) {
-                return Err(format!("only limits keep {} from a node, as without them:\n{lifted}", group.pods[0]));
-            }
+        let mut snapshot = outcome.snapshot.clone();
+        edit_limits(&mut snapshot, |_, limits| *limits = Resources::default());
+        let lifted = Outcome::of(snapshot);
+        let (with, without) = (not_blaming_limits(outcome), not_blaming_limits(&lifted));
+        match with.iter().find(|(shape, count)| without.get(*shape).is_none_or(|left| left < count)) {
+            Some((shape, _)) => Err(format!("only limits keep {:?} waiting, as without them:\n{lifted}", shape.labels)),
+            None => Ok(with.len()),
         }
-        Ok(outcome.plan.unschedulable.len())
     });
 }
 

@@ -42,10 +42,17 @@ pub struct Recipe {
 
 impl Recipe {
     fn catalog(&self) -> Catalog {
+        let instance_types: Vec<_> =
+            self.types.0.iter().filter_map(|known| self.instance_type(known)).map(Arc::new).collect();
+        let nominal = |known: &Arc<InstanceType>| {
+            let mebibytes: u32 = known.label("karpenter.k8s.aws/instance-memory")?.parse().ok()?;
+            Some((known.name.clone(), Quantity::whole(i64::from(mebibytes) << 20)))
+        };
         Catalog {
+            unmeasured: instance_types.iter().filter_map(nominal).collect(),
             estimated_prices: self.prices.on_demand.is_none() || self.prices.spot.is_none(),
             zones: self.zones.clone(),
-            instance_types: self.types.0.iter().filter_map(|known| self.instance_type(known)).map(Arc::new).collect(),
+            instance_types,
         }
     }
 

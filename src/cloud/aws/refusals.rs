@@ -149,7 +149,7 @@ mod tests {
     fn a_quota_covers_every_zone() {
         assert_eq!(refused("VcpuLimitExceeded", Some(&[2]), false), ["LaunchFailed g5.xlarge/*/spot"]);
         assert_eq!(refused("VcpuLimitExceeded", Some(&[0, 1]), true), ["LaunchFailed m5.large/*/spot"]);
-        assert_eq!(refused("VcpuLimitExceeded", Some(&[0, 1, 2]), false), ["LaunchFailed */*/spot"]);
+        assert_eq!(refused("VcpuLimitExceeded", Some(&[0, 1]), false), ["LaunchFailed */*/spot"]);
     }
 
     #[test]

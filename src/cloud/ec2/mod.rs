@@ -39,7 +39,7 @@ pub fn builtin_catalog(class: Option<&EC2NodeClass>, zones: &[Zone], settings: &
         .filter_map(|facts| Some(Shape::new(facts, spec, settings)?.instance_type(region, offerings(facts, &zones))))
         .map(Arc::new)
         .collect();
-    Catalog { estimated_prices: true, zones, instance_types }
+    Catalog { estimated_prices: true, zones, instance_types, ..Catalog::default() }
 }
 
 fn offerings(facts: &InstanceFacts, zones: &[Zone]) -> Vec<Offering> {

@@ -9,6 +9,7 @@ use super::{
     filler::{Filler, Stock},
     search,
     simplex::{Column, Covering},
+    sweep,
 };
 
 /// Most bins are never worth their cost, so all are only tried once the most promising fail.
@@ -29,7 +30,7 @@ pub(super) struct Found {
 
 /// With less, the programme would not get near its optimum.
 pub(super) fn least_work(task: &Task) -> u64 {
-    200_000 + 1_000 * (task.items.len() as u64).pow(2)
+    200_000 + 6_000 * (task.items.len() as u64).pow(2)
 }
 
 pub(super) fn pack(
@@ -80,6 +81,11 @@ pub(super) fn pack(
         }
         if bought.len() == before {
             return found;
+        }
+        if filler.work > end {
+            let Some(rest) = sweep::pack(filler, left, allowance) else { return found };
+            bought.extend(rest);
+            break;
         }
     }
     if task.cost(&bought) < ceiling {

@@ -15,6 +15,35 @@ pub(super) struct Stock<'s> {
     pub values: &'s [f64],
 }
 
+/// How many dimensions the choice of the next item looks at: as many as one vector instruction takes.
+const LANES: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Live {
+    need: [f32; LANES],
+    per_value: f32,
+    item: u32,
+}
+
+/// Drops the items that no longer fit, and finds the best of the rest. Rounding only ever keeps too many.
+fn most_worth(live: &mut Vec<Live>, free: [f32; LANES]) -> Option<usize> {
+    let scarcity = free.map(|free| 1.0 / free.max(0.5));
+    let (mut best, mut least, mut kept) = (None, f32::INFINITY, 0);
+    for position in 0..live.len() {
+        let one = live[position];
+        let fits = (0..LANES).fold(true, |fits, lane| fits & (one.need[lane] <= free[lane]));
+        let shares: [f32; LANES] = std::array::from_fn(|lane| one.need[lane] * scarcity[lane]);
+        let cost = ((shares[0] + shares[2]) + (shares[1] + shares[3])) * one.per_value;
+        if fits & (cost < least) {
+            (best, least) = (Some(kept), cost);
+        }
+        live[kept] = one;
+        kept += usize::from(fits);
+    }
+    live.truncate(kept);
+    best
+}
+
 pub(super) struct Filler<'t> {
     pub task: &'t Task,
     /// Roughly how many times an item has been looked at.
@@ -28,12 +57,21 @@ pub(super) struct Filler<'t> {
     inside: Vec<usize>,
     /// By mark: its sum, and the number of copies that guard it.
     marks: Vec<(u32, u32)>,
-    live: Vec<usize>,
-    scarcity: Vec<f64>,
+    live: Vec<Live>,
+    /// The dimensions that run out first, and each item's need of them.
+    scarce: [Option<usize>; LANES],
+    scarce_needs: Vec<[f32; LANES]>,
 }
 
 impl<'t> Filler<'t> {
     pub fn new(task: &'t Task) -> Self {
+        let pressure = |dimension: usize| {
+            let demand: f64 = task.items.iter().map(|item| item.need[dimension] * f64::from(item.count)).sum();
+            demand / task.bins.iter().map(|bin| bin.room[dimension]).fold(1.0, f64::max)
+        };
+        let mut dimensions: Vec<_> = (0..task.dimensions()).map(|dimension| (pressure(dimension), dimension)).collect();
+        dimensions.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let scarce: [_; LANES] = std::array::from_fn(|lane| dimensions.get(lane).map(|(_, dimension)| *dimension));
         Self {
             task,
             work: 0,
@@ -43,7 +81,12 @@ impl<'t> Filler<'t> {
             inside: Vec::new(),
             marks: vec![(0, 0); task.caps.len()],
             live: Vec::new(),
-            scarcity: vec![0.0; task.dimensions()],
+            scarce,
+            scarce_needs: task
+                .items
+                .iter()
+                .map(|item| scarce.map(|lane| lane.map_or(0.0, |one| item.need[one] as f32)))
+                .collect(),
         }
     }
 
@@ -134,37 +177,24 @@ impl<'t> Filler<'t> {
     fn top_up(&mut self, stock: Stock<'_>) {
         let mut live = std::mem::take(&mut self.live);
         live.clear();
-        live.extend(
-            stock.items.iter().filter(|item| stock.left[**item] > self.taken[**item] && stock.values[**item] > 0.0),
-        );
-        self.work += 8 + stock.items.len() as u64 / 2;
+        let wanted =
+            stock.items.iter().filter(|item| stock.left[**item] > self.taken[**item] && stock.values[**item] > 0.0);
+        live.extend(wanted.map(|&item| Live {
+            need: self.scarce_needs[item],
+            per_value: 1.0 / stock.values[item] as f32,
+            item: item as u32,
+        }));
+        self.work += 16 + stock.items.len() as u64;
         loop {
-            self.work += 4 + live.len() as u64;
-            self.scarcity.iter_mut().zip(&self.free).for_each(|(scarcity, free)| *scarcity = 1.0 / free.max(0.5));
-            let (mut best, mut best_rate, mut kept) = (None, 0.0, 0);
-            for position in 0..live.len() {
-                let item = live[position];
-                let (mut share, mut fits) = (0.0, true);
-                for ((need, free), scarcity) in self.need(item).iter().zip(&self.free).zip(&self.scarcity) {
-                    fits &= need <= free;
-                    share += need * scarcity;
-                }
-                if fits {
-                    if stock.values[item] > best_rate * share {
-                        (best, best_rate) = (Some(kept), stock.values[item] / share);
-                    }
-                    live[kept] = item;
-                    kept += 1;
-                }
-            }
-            live.truncate(kept);
-            let Some(position) = best else { break };
-            let item = live[position];
+            self.work += 16 + live.len() as u64;
+            let free = self.scarce.map(|dimension| dimension.map_or(1.0, |dimension| self.free[dimension] as f32));
+            let Some(position) = most_worth(&mut live, free) else { break };
+            let item = live[position].item as usize;
             let allowed = self.permitted(item).min(stock.left[item] - self.taken[item]);
             let copies = allowed.min(self.fitting(item).div_ceil(PORTIONS));
             self.add(item, copies);
-            if copies == allowed {
-                live.remove(position);
+            if copies == allowed || copies == 0 {
+                live.swap_remove(position);
             }
         }
         self.live = live;
@@ -177,7 +207,7 @@ impl<'t> Filler<'t> {
             let out = self.inside[position];
             for dropped in 1..=self.taken[out].saturating_sub((seed == Some(out)).into()).min(3) {
                 self.remove(out, dropped);
-                self.work += stock.items.len() as u64;
+                self.work += 3 * stock.items.len() as u64;
                 for &item in stock.items.iter().filter(|item| **item != out) {
                     let gain =
                         |copies: u32| stock.values[item] * f64::from(copies) - stock.values[out] * f64::from(dropped);

@@ -60,7 +60,8 @@ impl Covering {
         {
             pivots += 1;
         }
-        ((pivots + 1) * (self.size * self.size / 8 + self.columns.len())) as u64
+        let entries: usize = self.columns.iter().map(|column| 4 + column.rows.len()).sum();
+        ((pivots + 1) * (self.size * self.size / 6 + entries / 2)) as u64
     }
 
     /// The column whose worth exceeds its cost by the largest share, and by how much.

@@ -57,9 +57,8 @@ fn take_front(
     window[start..].iter().rev().for_each(|item| queue.push_front(*item));
 }
 
-pub(super) fn pack(filler: &mut Filler<'_>, mut allowance: Allowance) -> Option<Vec<Filling>> {
+pub(super) fn pack(filler: &mut Filler<'_>, mut left: Vec<u32>, mut allowance: Allowance) -> Option<Vec<Filling>> {
     let task = filler.task;
-    let mut left: Vec<_> = task.items.iter().map(|item| item.count).collect();
     let mut order: Vec<_> = (0..task.items.len()).collect();
     let is_capped = |item: usize| task.most[item] < task.items[item].count;
     let price = |order: &[usize], left: &[u32]| {

@@ -194,6 +194,17 @@ impl<'a> Topology<'a> {
         Some(self.count(changes, rule.tally, lane.domain(self.tallies[rule.tally].partition?)?))
     }
 
+    /// The offers in each of a tally's domains. `None` for a tally per node.
+    pub fn domain_offers(&self, market: &Market<'_>, tally: usize) -> Option<Vec<Set>> {
+        let partition = self.tallies[tally].partition?;
+        Some(
+            self.partitions
+                .domains(partition)
+                .map(|domain| self.partitions.offers(market, partition, domain))
+                .collect(),
+        )
+    }
+
     pub fn is_per_node(&self, rule: &Rule<'_>) -> bool {
         self.tallies[rule.tally].partition.is_none()
     }

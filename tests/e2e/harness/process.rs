@@ -47,7 +47,7 @@ pub(super) fn signal(child: &Child, name: &str) {
 
 /// A program in the background, with both its outputs in one file. It is killed when this is dropped.
 pub struct Process {
-    child: Child,
+    pub child: Child,
     log: PathBuf,
 }
 
@@ -56,10 +56,6 @@ impl Process {
         let file = File::create(&log).unwrap();
         command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
         Self { child: command.spawn().expect("the program starts"), log }
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.child.id()
     }
 
     /// `name` is as `kill -s` takes it: TERM, KILL, STOP, CONT.
