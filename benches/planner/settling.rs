@@ -42,12 +42,12 @@ pub fn row(name: &str, empty: &Snapshot) -> String {
     let fresh = scheduling::plan(&Snapshot { pending: left, ..empty.clone() }).hourly_cost().dollars();
 
     let start = Instant::now();
-    let moves = disruption::preview(&cluster, &Options::default());
+    let moves = disruption::preview(&cluster, &Options::default()).moves;
     let time = start.elapsed();
     for step in &moves {
         cluster = disruption::after(&cluster, slice::from_ref(step));
     }
-    let note = if disruption::preview(&cluster, &Options::default()).is_empty() { "" } else { " (not settled)" };
+    let note = if disruption::preview(&cluster, &Options::default()).moves.is_empty() { "" } else { " (not settled)" };
     let (settled, count) = (cost(&cluster), moves.len());
     let above = (settled / fresh - 1.0) * 100.0;
     let evictions = moves.iter().map(|step| step.evictions).sum::<usize>() as f64 / pods as f64;

@@ -27,6 +27,8 @@ use crate::{
 
 /// Of each section of the table. JSON has everything.
 const MOST_ROWS: usize = 12;
+/// In nodes.
+const LARGE_CLUSTER: usize = 100;
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -61,11 +63,10 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
     let View { snapshot, plan, .. } = view;
     let consolidation = if args.no_consolidation {
         Consolidation::TurnedOff
-    } else if plan.nodes.is_empty() && plan.existing.is_empty() && plan.deferred.is_empty() {
-        // Most large clusters have some pod that no node is coming for, and it changes nothing.
-        Consolidation::Moves(disruption::preview(snapshot, &args.consolidation.options()))
-    } else {
+    } else if snapshot.machines.len() > LARGE_CLUSTER && !(plan.nodes.is_empty() && plan.existing.is_empty()) {
         Consolidation::PodsPending
+    } else {
+        Consolidation::Moves(disruption::preview(snapshot, &args.consolidation.options()))
     };
     let warnings = view.all_warnings();
     match args.output {
@@ -239,7 +240,8 @@ fn draw_consolidation(screen: &mut Screen, consolidation: &Consolidation) {
     } else {
         let evictions = text::count(moves.iter().map(|step| step.evictions).sum(), "eviction");
         let (saving, count) = (text::cost(savings.hourly_saving), text::count(moves.len(), "move"));
-        screen.line(Tone::Good, format!("Consolidation would save {saving} ({count}, {evictions})"));
+        let bound = if savings.partial { "at least " } else { "" };
+        screen.line(Tone::Good, format!("Consolidation would save {bound}{saving} ({count}, {evictions})"));
         let rows = moves.iter().take(MOST_ROWS);
         let rows = rows.map(|step| [format!("${:.0}", text::monthly_dollars(step.saving)), explain::move_action(step)]);
         screen.table([Right("A MONTH"), Left("MOVE")], rows);

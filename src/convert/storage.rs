@@ -75,6 +75,7 @@ pub(super) struct WrittenClaim {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ClaimSpec {
+    access_modes: Vec<String>,
     volume_name: String,
     storage_class_name: Option<String>,
 }
@@ -103,6 +104,7 @@ pub(super) fn claim(object: &Value) -> Result<VolumeClaim, Invalid> {
         volume: non_empty(&claim.spec.volume_name),
         storage_class: claim.class(),
         unusable: claim.metadata.deletion_timestamp.is_some() || claim.status.phase == "Lost",
+        is_exclusive: claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
     })
 }
 

@@ -18,8 +18,8 @@ const PREFIX_SIZES: [usize; 11] = [2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 100];
 /// How many like machines are tried together. Small ones pay for their DaemonSets once they are merged.
 const GROUP_SIZES: [usize; 3] = [2, 3, 4];
 const MOST_GROUPS: usize = 120;
-/// No further group is tried once sets of several machines have taken this many simulated pods.
-const MOST_SET_PODS: usize = 20_000;
+/// No further set of several machines is tried once they have taken this much work.
+const MOST_SET_WORK: u64 = 80_000_000;
 /// Moves take turns, so the largest saving wins, among the moves with this share of the best saving per eviction.
 const GOOD_ENOUGH: f64 = 0.6;
 /// Under `Balanced`, the share of a pool's price saved must be this much of the share of its pods disrupted.
@@ -98,10 +98,10 @@ impl<'s, 'a> Consolidation<'s, 'a> {
         singles.sort_by(|(_, a), (_, b)| b.saving_per_cost().total_cmp(&a.saving_per_cost()));
         let (proven, mut found): (Vec<_>, Vec<_>) = singles.into_iter().unzip();
 
-        let work_limit = self.survey.simulated_pods() + MOST_SET_PODS;
+        let work_limit = self.survey.work() + MOST_SET_WORK;
         let mut tried = BTreeSet::new();
         let mut try_set = |set: &[&Candidate<'_>]| {
-            if set.len() > 1 && self.survey.simulated_pods() < work_limit && tried.insert(indices(set)) {
+            if set.len() > 1 && self.survey.work() < work_limit && tried.insert(indices(set)) {
                 found.extend(self.attempt(set));
             }
         };

@@ -25,7 +25,7 @@ pub use drift::{Drift, DriftKind};
 pub use moves::{Move, Options};
 pub use pass::{Held, Pass, Scope, next_moves, next_moves_within, next_timer};
 pub use pod_blocks::PodBlock;
-pub use preview::{after, preview};
+pub use preview::{Preview, after, preview};
 pub use recheck::{confirm, recheck, replacements_ready, was_undone};
 pub use standing::{Standing, standing};
 pub use survey::is_consolidatable;

@@ -19,31 +19,33 @@ use crate::{
     units::window::Window,
 };
 
-/// In simulated pods. A very large cluster is left with moves to make.
-const MOST_WORK: usize = 600_000;
-/// Reading this many pods of a snapshot takes about as long as simulating one.
-const PODS_READ_PER_SIMULATED: usize = 8;
+/// A few seconds' worth. A very large cluster is left with moves to make.
+const MOST_WORK: u64 = 1_200_000_000;
 /// The other machines are looked at only when these have nothing to give.
 const SHORTLIST: usize = 100;
 
+#[derive(Clone, Debug, Default)]
+pub struct Preview {
+    pub moves: Vec<Move>,
+    /// The search stopped before the cluster had settled, so more can be saved.
+    pub is_partial: bool,
+}
+
 /// Nothing is waited for, but no move is larger than the budgets that always apply allow.
-pub fn preview(snapshot: &Snapshot, options: &Options) -> Vec<Move> {
+pub fn preview(snapshot: &Snapshot, options: &Options) -> Preview {
     let mut moves = Vec::new();
     if !snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
-        return moves;
+        return Preview::default();
     }
     let awaited = awaited_machines(snapshot);
     let nominated = |name: &str| awaited.contains(name);
-    let pods: usize = snapshot.machines.iter().map(|machine| machine.pods.len()).sum();
     let mut cluster = without_passing_budgets(snapshot);
     let (mut work, mut launched) = (0, 0);
     while work < MOST_WORK {
-        let (next, simulated) = {
-            let survey = Survey::new(&cluster, options, Purpose::Preview, &nominated);
-            (next_move(&survey), survey.simulated_pods())
-        };
-        let Some(mut next) = next else { break };
-        work += simulated + cluster.machines.len() + pods / PODS_READ_PER_SIMULATED;
+        let survey = Survey::new(&cluster, options, Purpose::Preview, &nominated);
+        let Some(mut next) = next_move(&survey) else { return Preview { moves, is_partial: false } };
+        work += survey.work();
+        drop(survey);
         for node in &mut next.replacements {
             launched += 1;
             node.name = format!("{}-new-{launched}", node.pool);
@@ -51,7 +53,7 @@ pub fn preview(snapshot: &Snapshot, options: &Options) -> Vec<Move> {
         cluster = after(&cluster, std::slice::from_ref(&next));
         moves.push(next);
     }
-    moves
+    Preview { moves, is_partial: true }
 }
 
 /// The cluster once the moves of one pass over it are done, with every pod where it was planned.
@@ -104,7 +106,7 @@ mod tests {
     fn one_node_at_a_time_still_settles_near_the_best_price() {
         let mut snapshot = cluster(&[("large", 5), ("large", 3), ("medium", 2), ("medium", 0), ("small", 2)]);
         set_budget(&mut snapshot, 1);
-        let moves = preview(&snapshot, &Options::default());
+        let moves = preview(&snapshot, &Options::default()).moves;
         assert!(moves.iter().all(|step| step.machines.len() == 1));
         let before: Price = snapshot.machines.iter().filter_map(|machine| machine.facts.price).sum();
         let settled = before - moves.iter().map(|step| step.saving).sum::<Price>();
@@ -117,12 +119,12 @@ mod tests {
         let mut snapshot = cluster(&[("small", 0), ("small", 0)]);
         pool_of(&mut snapshot).disruption.consolidate_after = Some(Duration::from_secs(1 << 20));
         facts_of(&mut snapshot, 0).claim = None;
-        assert_eq!(summary(&preview(&snapshot, &Options::default())), ["Empty n0 n1 ->"]);
+        assert_eq!(summary(&preview(&snapshot, &Options::default()).moves), ["Empty n0 n1 ->"]);
 
         let mut frozen = snapshot.clone();
         set_budget(&mut frozen, 0);
-        assert!(preview(&frozen, &Options::default()).is_empty());
+        assert!(preview(&frozen, &Options::default()).moves.is_empty());
         pool_of(&mut snapshot).disruption.consolidate_after = None;
-        assert!(preview(&snapshot, &Options::default()).is_empty());
+        assert!(preview(&snapshot, &Options::default()).moves.is_empty());
     }
 }

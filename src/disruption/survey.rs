@@ -1,10 +1,6 @@
 //! Which machines may be disrupted, and for which reason.
 
-use std::{
-    cell::{Cell, OnceCell},
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 
 use super::{Blocker, Options, PodBlock, pod_blocks::PodBudgets};
 use crate::{
@@ -86,7 +82,6 @@ pub(super) struct Survey<'a> {
     /// The names of the leaving machines that still have pods to hand over, by claim.
     handing_over: BTreeMap<&'a str, &'a str>,
     what_if: OnceCell<WhatIf<'a>>,
-    simulated_pods: Cell<usize>,
 }
 
 impl<'a> Survey<'a> {
@@ -109,7 +104,6 @@ impl<'a> Survey<'a> {
             pod_budgets: PodBudgets::new(snapshot),
             handing_over: handing_over.collect(),
             what_if: OnceCell::new(),
-            simulated_pods: Cell::new(0),
         }
     }
 
@@ -186,8 +180,6 @@ impl<'a> Survey<'a> {
     }
 
     pub fn relocate(&self, set: &[&Candidate<'_>], closed: &[bool], ceiling: Option<Price>) -> Option<Relocation> {
-        let pods: usize = set.iter().map(|candidate| candidate.evictions).sum();
-        self.simulated_pods.set(self.simulated_pods.get() + pods);
         self.what_if().without(&indices(set), closed, ceiling)
     }
 
@@ -196,8 +188,8 @@ impl<'a> Survey<'a> {
     }
 
     /// The measure of work that bounds searches, so that their results do not depend on the clock.
-    pub fn simulated_pods(&self) -> usize {
-        self.simulated_pods.get()
+    pub fn work(&self) -> u64 {
+        self.what_if.get().map_or(0, WhatIf::work)
     }
 
     fn what_if(&self) -> &WhatIf<'a> {

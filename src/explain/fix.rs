@@ -214,6 +214,9 @@ fn repair_pod(fault: &PodFault, namespace: &str) -> Fix {
         PodFault::ClaimMissing(claim) => {
             Fix::say(format!("create the PersistentVolumeClaim {claim} in namespace {namespace}"))
         }
+        PodFault::ClaimTaken(claim) => {
+            Fix::say(format!("stop the other pod that uses {claim}, or give each its own claim"))
+        }
         PodFault::ClaimUnusable(claim) | PodFault::VolumeMissing { claim, .. } => {
             Fix::say("restore the volume, or give the pod a new claim")
                 .with_kubectl(&["describe", "pvc", claim, "-n", namespace])

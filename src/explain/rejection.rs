@@ -141,6 +141,7 @@ fn fault_message(fault: &PodFault) -> String {
         }
         PodFault::ClaimMissing(claim) => format!("volume claim {claim} does not exist"),
         PodFault::ClaimUnusable(claim) => format!("volume claim {claim} is being deleted or has lost its volume"),
+        PodFault::ClaimTaken(claim) => format!("volume claim {claim} is ReadWriteOncePod, and another pod has it"),
         PodFault::ClaimUnbound(claim) => {
             format!("volume claim {claim} is not bound, and has no storage class that waits for the pod")
         }

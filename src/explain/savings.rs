@@ -6,12 +6,16 @@ use super::{
     json::{NodeJson, node_json},
     move_message, text,
 };
-use crate::{disruption::Move, model::Cause, units::Price};
+use crate::{
+    disruption::{Move, Preview},
+    model::Cause,
+    units::Price,
+};
 
 pub enum Consolidation {
-    Moves(Vec<Move>),
+    Moves(Preview),
     TurnedOff,
-    /// Pods are about to get a place, which would change the answer.
+    /// Pods are about to get a place in a large cluster, and that answer should not wait for a long search.
     PodsPending,
 }
 
@@ -21,6 +25,8 @@ pub struct Savings<'a> {
     /// Why no moves were looked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<&'static str>,
+    /// More can be saved than was found.
+    pub partial: bool,
     pub hourly_saving: Price,
     monthly_saving: f64,
     moves: Vec<MoveJson<'a>>,
@@ -41,7 +47,7 @@ struct MoveJson<'a> {
 impl Consolidation {
     pub fn moves(&self) -> &[Move] {
         match self {
-            Self::Moves(moves) => moves,
+            Self::Moves(preview) => &preview.moves,
             Self::TurnedOff | Self::PodsPending => &[],
         }
     }
@@ -52,8 +58,9 @@ impl Consolidation {
             skipped: match self {
                 Self::Moves(_) => None,
                 Self::TurnedOff => Some("--no-consolidation is set"),
-                Self::PodsPending => Some("pods are pending"),
+                Self::PodsPending => Some("pods are pending in a large cluster"),
             },
+            partial: matches!(self, Self::Moves(preview) if preview.is_partial),
             hourly_saving,
             monthly_saving: text::monthly_dollars(hourly_saving),
             moves: self.moves().iter().map(move_json).collect(),

@@ -121,6 +121,13 @@ pub enum PodVolume {
     Template { claim: String, storage_class: Option<String> },
 }
 
+impl PodVolume {
+    pub fn claim(&self) -> &str {
+        let (Self::Claim(claim) | Self::Template { claim, .. }) = self;
+        claim
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]

@@ -11,6 +11,8 @@ pub struct VolumeClaim {
     pub storage_class: Option<String>,
     /// Being deleted, or `Lost`.
     pub unusable: bool,
+    /// `ReadWriteOncePod`.
+    pub is_exclusive: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::{PodFault, Rejection, volumes::Volumes};
-use crate::model::{Pod, PodShape, Storage};
+use super::{
+    PodFault, Rejection,
+    volumes::{Holders, Volumes},
+};
+use crate::model::{Pod, PodShape, Snapshot};
 
 pub(super) struct Batch<'a> {
     pub shape: &'a PodShape,
@@ -23,11 +26,15 @@ impl Batch<'_> {
 }
 
 /// The order of the batches does not depend on that of the pods.
-pub(super) fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, storage: &'a Storage) -> Vec<Batch<'a>> {
+pub(super) fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &'a Snapshot) -> Vec<Batch<'a>> {
+    let holders = Holders::new(snapshot);
     // Replicas share their shape, so its address sorts nearly all of them without a comparison.
     let mut by_address = FxHashMap::<_, Vec<_>>::default();
     for pod in pods {
-        by_address.entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, storage))).or_default().push(pod);
+        by_address
+            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders)))
+            .or_default()
+            .push(pod);
     }
     let mut by_value = BTreeMap::<_, Vec<_>>::new();
     for ((_, volumes), pods) in by_address {

@@ -48,7 +48,7 @@ pub(super) struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(snapshot: &'a Snapshot, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Self {
-        let batches = batches(pods, &snapshot.storage);
+        let batches = batches(pods, snapshot);
         let dimensions = Dimensions::new(snapshot, &batches);
         let market = Market::new(Offers::new(snapshot, &dimensions, &Interest::of(snapshot, &batches)));
         let mut hosts = Hosts::new(snapshot, &dimensions);

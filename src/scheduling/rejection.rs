@@ -14,6 +14,8 @@ pub enum PodFault {
     ClaimMissing(String),
     /// Being deleted, or lost.
     ClaimUnusable(String),
+    /// `ReadWriteOncePod`, and another pod has it.
+    ClaimTaken(String),
     /// Unbound, and with no storage class that waits for the pod.
     ClaimUnbound(String),
     VolumeMissing {

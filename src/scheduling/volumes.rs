@@ -1,7 +1,9 @@
 //! What a pod's volumes ask of its node.
 
+use std::collections::BTreeMap;
+
 use super::PodFault;
-use crate::model::{NodeTerms, Pod, PodVolume, Storage, StorageClass};
+use crate::model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Volumes<'a> {
@@ -14,8 +16,8 @@ pub(super) struct Volumes<'a> {
 }
 
 impl<'a> Volumes<'a> {
-    pub fn of(pod: &'a Pod, storage: &'a Storage) -> Self {
-        let mut volumes = Self::default();
+    pub fn of(pod: &'a Pod, storage: &'a Storage, holders: &Holders<'_>) -> Self {
+        let mut volumes = Self { fault: holders.taken_from(pod), ..Self::default() };
         for (claim, resolved) in resolve_all(pod, storage) {
             match resolved {
                 Ok((terms, driver)) => {
@@ -29,6 +31,36 @@ impl<'a> Volumes<'a> {
     }
 }
 
+/// The one pod that has each exclusive claim: the first that is bound, or else the first that is pending.
+pub(super) struct Holders<'a>(BTreeMap<(&'a str, &'a str), Option<&'a str>>);
+
+impl<'a> Holders<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let exclusive = snapshot.storage.claims.iter().filter(|(_, claim)| claim.is_exclusive);
+        let mut holders: BTreeMap<_, _> =
+            exclusive.map(|((namespace, name), _)| ((namespace.as_str(), name.as_str()), None)).collect();
+        if !holders.is_empty() {
+            let bound = snapshot.machines.iter().flat_map(|machine| &machine.pods).filter(|pod| pod.deletion.is_none());
+            for pod in bound.chain(&snapshot.pending) {
+                for volume in &pod.volumes {
+                    if let Some(holder) = holders.get_mut(&(pod.shape.namespace.as_str(), volume.claim())) {
+                        holder.get_or_insert(pod.name.as_str());
+                    }
+                }
+            }
+        }
+        Self(holders)
+    }
+
+    fn taken_from(&self, pod: &Pod) -> Option<PodFault> {
+        let holder =
+            |claim: &str| self.0.get(&(pod.shape.namespace.as_str(), claim)).copied().flatten().map(str::to_owned);
+        let taken =
+            pod.volumes.iter().map(PodVolume::claim).find(|claim| holder(claim).is_some_and(|name| name != pod.name));
+        taken.map(|claim| PodFault::ClaimTaken(claim.to_owned()))
+    }
+}
+
 /// The pod's claims that take an attachment, each with its driver.
 pub(super) fn attachments<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
     resolve_all(pod, storage).filter_map(|(claim, resolved)| Some((claim, resolved.ok()?.1?)))
@@ -39,20 +71,20 @@ type Resolved<'a> = Result<(&'a NodeTerms, Option<&'a str>), PodFault>;
 
 fn resolve_all<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, Resolved<'a>)> {
     pod.volumes.iter().map(move |volume| {
-        let (PodVolume::Claim(name) | PodVolume::Template { claim: name, .. }) = volume;
-        let resolved = match (storage.claims.get(&(pod.shape.namespace.clone(), name.clone())), volume) {
-            (Some(claim), _) if claim.unusable => Err(PodFault::ClaimUnusable(name.clone())),
+        let name = volume.claim();
+        let resolved = match (storage.claims.get(&(pod.shape.namespace.clone(), name.to_owned())), volume) {
+            (Some(claim), _) if claim.unusable => Err(PodFault::ClaimUnusable(name.to_owned())),
             (Some(claim), _) => match &claim.volume {
                 Some(bound) => match storage.volumes.get(bound) {
                     Some(volume) => Ok((&volume.node_terms, volume.driver.as_deref())),
-                    None => Err(PodFault::VolumeMissing { claim: name.clone(), volume: bound.clone() }),
+                    None => Err(PodFault::VolumeMissing { claim: name.to_owned(), volume: bound.clone() }),
                 },
                 None => provisioned(name, claim.storage_class.as_deref(), storage),
             },
             (None, PodVolume::Template { storage_class, .. }) => provisioned(name, storage_class.as_deref(), storage),
-            (None, PodVolume::Claim(_)) => Err(PodFault::ClaimMissing(name.clone())),
+            (None, PodVolume::Claim(_)) => Err(PodFault::ClaimMissing(name.to_owned())),
         };
-        (name.as_str(), resolved)
+        (name, resolved)
     })
 }
 

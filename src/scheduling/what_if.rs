@@ -19,8 +19,9 @@ use crate::{
     units::Price,
 };
 
-/// A question gets this much search for each machine in it, up to a few. The first is too little for column generation.
-const EFFORTS: [u64; 2] = [20_000, 1_500_000];
+/// The search for a cheaper packing of one machine's pods, and of several machines'.
+const EFFORTS: [u64; 2] = [40_000, 1_500_000];
+const WORK_PER_POD_READ: u64 = 250;
 
 /// A place for every pod.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,7 @@ impl<'a> WhatIf<'a> {
         for (index, group) in problem.groups.iter().enumerate() {
             groups.extend(group.batch.pods.iter().map(|pod| (Arc::as_ptr(pod), index)));
         }
+        problem.spend(WORK_PER_POD_READ * groups.len() as u64);
         let mut what_if = Self { board: Board::new(&problem, Vec::new()), problem, groups };
         let (problem, mut board) = (&what_if.problem, what_if.board.clone());
         board.waiting = waiting(&what_if.by_group(snapshot.pending.iter()));
@@ -92,6 +94,11 @@ impl<'a> WhatIf<'a> {
         Some(Relocation { nodes: claims::new_nodes(problem, &board, &terms, &mut roster), existing })
     }
 
+    /// The work done so far, in the packer's units of a few nanoseconds.
+    pub fn work(&self) -> u64 {
+        self.problem.work.get()
+    }
+
     /// Whether the other machines hold these ones' pods, those that were launched for them first.
     pub fn absorbs(&self, machines: &[usize]) -> bool {
         let (mut board, _) = self.emptied(machines);
@@ -129,6 +136,7 @@ impl<'a> WhatIf<'a> {
         let pods = machines.iter().flat_map(|machine| &self.problem.snapshot.machines[*machine].pods);
         let pods = self.by_group(pods.filter(|pod| pod.is_reschedulable()));
         board.waiting = waiting(&pods);
+        self.problem.spend((board.closed.len() * (1 + pods.len())) as u64);
         (board, pods)
     }
 
