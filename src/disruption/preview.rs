@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A few seconds' worth. A very large cluster is left with moves to make.
-const MOST_WORK: u64 = 1_200_000_000;
+const MOST_WORK: u64 = 800_000_000;
 /// The other machines are looked at only when these have nothing to give.
 const SHORTLIST: usize = 100;
 

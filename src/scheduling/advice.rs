@@ -13,7 +13,7 @@ use super::{
 use crate::units::{Price, Quantity, Resources};
 
 /// No trial starts once all of a plan's have taken this much work.
-const MOST_WORK: u64 = 120_000_000;
+const MOST_WORK: u64 = 80_000_000;
 /// With more blocked pods than this, the cheapest plan for them asks for little more than the smallest.
 const MOST_PODS_TO_SPARE: u32 = 1_000;
 const MOST_TRIALS: u32 = 6;

@@ -8,7 +8,7 @@ use super::{
     forest::Forest,
     problem::{Group, Problem},
     sets::Set,
-    topology::{Bound, Rule, Ties, Topology},
+    topology::{Bound, Rule, Ties, Topology, Wish},
 };
 
 /// For each of the pods, the circle of those that affinities tie to the same nodes, if it is in one.
@@ -30,6 +30,16 @@ fn affinities<'g, 'a>(group: &'g Group<'a>) -> impl Iterator<Item = &'g Rule<'a>
 /// Whether the pod may only go on a node that has certain pods.
 pub(super) fn follows_onto_node(problem: &Problem<'_>, group: &Group<'_>) -> bool {
     affinities(group).any(|rule| problem.topology.is_per_node(rule))
+}
+
+/// Whether the pod would like to be near others, which must then be placed first.
+pub(super) fn wishes_to_follow(group: &Group<'_>) -> bool {
+    group
+        .ties
+        .wishes
+        .iter()
+        .filter_map(Wish::rule)
+        .any(|rule| matches!(rule.bound, Bound::AtLeastOne { starts: false }))
 }
 
 pub(super) fn strands_pods(problem: &Problem<'_>, board: &Board) -> bool {

@@ -1,6 +1,6 @@
 //! Keeps a node small enough for several instance types to hold it, as `minValues` and spot ask.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use super::{
     dimensions::fits,
@@ -46,12 +46,18 @@ pub(super) fn deal(market: &Market<'_>, set: Set, offer: usize, breadth: Breadth
         return Some(market.deal(offer, Vec::new()));
     }
     let others = market.by_price(offers.sets.both(set, site.set));
-    let mut scored: Vec<_> =
-        others.iter().map(|other| (kept(offers.room(offer), offers.room(*other)), *other)).collect();
-    scored.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-    let ranked: Vec<_> = scored.into_iter().map(|(_, other)| other).collect();
-    let mut deal = market.deal(offer, if for_pool { companions(market, offer, &ranked)? } else { Vec::new() });
-    if for_spot {
+    // Most offers have enough larger ones, which spares ranking the rest.
+    let larger = || others.iter().copied().filter(|other| fits(offers.room(offer), offers.room(*other)));
+    let ranked = LazyCell::new(|| {
+        let mut scored: Vec<_> =
+            others.iter().map(|other| (kept(offers.room(offer), offers.room(*other)), *other)).collect();
+        scored.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        scored.into_iter().map(|(_, other)| other).collect::<Vec<_>>()
+    });
+    let needed =
+        || companions(market, offer, &larger().collect::<Vec<_>>()).or_else(|| companions(market, offer, &ranked));
+    let mut deal = market.deal(offer, if for_pool { needed()? } else { Vec::new() });
+    if for_spot && larger().nth_back(SPOT_CHOICES - 1).is_none() {
         ranked.get(..SPOT_CHOICES)?.iter().for_each(|other| shrink(&mut deal.room, offers.room(*other)));
     }
     Some(deal)

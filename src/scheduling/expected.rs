@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
 use super::{
     board::{Board, Node},
     dimensions::fits,
@@ -11,7 +9,6 @@ use super::{
     problem::Problem,
     terms::Terms,
 };
-use crate::model::keys;
 
 /// Takes the cheapest offer that holds the node. Among equals it evens out each pool's zones.
 pub(super) fn choose(problem: &Problem<'_>, board: &mut Board, terms: &Terms) {
@@ -20,12 +17,7 @@ pub(super) fn choose(problem: &Problem<'_>, board: &mut Board, terms: &Terms) {
     }
     let market = &problem.market;
     let place = |offer: usize| (market.offers.pool(offer).name.as_str(), market.offers.site(offer).zone);
-    let mut crowds = FxHashMap::<_, usize>::default();
-    for facts in problem.hosts.order.iter().map(|machine| &problem.snapshot.machines[*machine].facts) {
-        if let Some(place) = facts.pool().zip(facts.label(keys::ZONE)) {
-            *crowds.entry(place).or_default() += 1;
-        }
-    }
+    let mut crowds = problem.hosts.crowds.clone();
     // Nodes with little choice go first, so that the others can even out what they leave.
     let mut order: Vec<_> = (0..board.nodes.len()).collect();
     order.sort_by_cached_key(|index| market.offers.sets.bits(board.nodes[*index].set).count());

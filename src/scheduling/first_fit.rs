@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
+    affinity,
     board::Board,
     problem::{Group, Problem},
     seating::{Pools, Seating},
@@ -26,7 +27,14 @@ pub(super) enum Order {
 pub(super) fn sort(problem: &Problem<'_>, board: &mut Board, order: Order) {
     board.waiting.sort_by(|a, b| {
         let (first, second) = (&problem.groups[a.group], &problem.groups[b.group]);
-        let rank = |group: &Group<'_>| (Reverse(group.batch.shape.priority), group.circle.is_none(), group.options);
+        let rank = |group: &Group<'_>| {
+            (
+                Reverse(group.batch.shape.priority),
+                group.circle.is_none(),
+                affinity::wishes_to_follow(group),
+                group.options,
+            )
+        };
         let size = first.size.total_cmp(&second.size);
         let size = if order == Order::LargeFirst { size.reverse() } else { size };
         rank(first).cmp(&rank(second)).then(size).then(a.group.cmp(&b.group))
@@ -53,7 +61,7 @@ pub(super) fn fill_first(problem: &Problem<'_>, board: &mut Board, terms: &Terms
             let count = place(problem, board, terms, waiting.group, waiting.left);
             board.waiting[position].left -= count;
             placed += count;
-            problem.spend(u64::from(count) * if terms.frugal { 4 * WORK_PER_POD } else { WORK_PER_POD });
+            problem.spend(u64::from(count) * WORK_PER_POD);
         }
         if placed == before {
             return placed;

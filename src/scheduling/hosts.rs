@@ -15,6 +15,8 @@ pub(super) struct Hosts<'a> {
     pub free: Vec<i64>,
     /// The machines that take pods: those that are up first, and the fullest first, so that the emptiest can go.
     pub order: Vec<usize>,
+    /// How many of them each pool has in each zone.
+    pub crowds: FxHashMap<(&'a str, &'a str), usize>,
     /// By machine, the DaemonSet pods that it has yet to get.
     pub awaited: Vec<Vec<&'a PodShape>>,
 }
@@ -24,7 +26,7 @@ impl<'a> Hosts<'a> {
         let mut needs = FxHashMap::default();
         let daemons: Vec<_> =
             snapshot.daemons.iter().map(|one| (one.as_ref(), dimensions.need(&one.requests, &[]))).collect();
-        let mut hosts = Self { free: Vec::new(), order: Vec::new(), awaited: Vec::new() };
+        let mut hosts = Self { free: Vec::new(), order: Vec::new(), crowds: FxHashMap::default(), awaited: Vec::new() };
         for machine in &snapshot.machines {
             let mut free =
                 dimensions.room(&machine.facts.allocatable, |driver| attachable(snapshot, dimensions, machine, driver));
@@ -51,6 +53,11 @@ impl<'a> Hosts<'a> {
             let percent_free = free.saturating_mul(100) / facts(machine).allocatable.get(keys::CPU).millis().max(1);
             (!facts(machine).is_up(), percent_free, &facts(machine).name)
         });
+        for place in
+            hosts.order.iter().filter_map(|machine| facts(*machine).pool().zip(facts(*machine).label(keys::ZONE)))
+        {
+            *hosts.crowds.entry(place).or_default() += 1;
+        }
         hosts
     }
 }

@@ -54,6 +54,8 @@ use crate::model::Snapshot;
 
 /// How many times the search for a cheaper packing may look at an item: about a tenth of a second.
 const EFFORT: u64 = 40_000_000;
+/// A larger plan is mostly full nodes, which a search cannot improve.
+const MOST_PODS_FOR_FULL_EFFORT: usize = 4_000;
 
 /// The same snapshot always gives the same plan.
 pub fn plan(snapshot: &Snapshot) -> Plan {
@@ -65,7 +67,8 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     first_fit::fill_reserved(&problem, &mut start);
 
     let terms = Terms::within(problem.market.ledger.rooms(&[]).into_iter().map(Some).collect());
-    let solver = Solver::new(&problem, start, Terms::default(), EFFORT);
+    let effort = if snapshot.pending.len() <= MOST_PODS_FOR_FULL_EFFORT { EFFORT } else { EFFORT / 4 };
+    let solver = Solver::new(&problem, start, Terms::default(), effort);
     let board = solver.within(&terms.rooms);
     let verdicts = verdicts::verdicts(&problem, &board, &solver.unlimited, &terms.rooms);
     let adviser = Adviser::new(&problem, &solver, &board, &terms.rooms, &verdicts);

@@ -1,8 +1,11 @@
 //! The conditions of one attempt at placing pods.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, ptr, rc::Rc};
+
+use rustc_hash::FxHashMap;
 
 use super::{
+    dimensions::fits,
     market::{Charge, Deal, Frontier, share_of},
     sets::Set,
 };
@@ -40,6 +43,7 @@ pub(super) struct Terms {
     /// Pods of different affinity circles may share a node.
     pub crowded: bool,
     pub machines_only: bool,
+    pub by_share: ByShare,
 }
 
 impl Terms {
@@ -63,7 +67,7 @@ impl Terms {
 
     /// The sum of a charge's shares of what is left.
     pub fn share(&self, charge: &Charge) -> f64 {
-        charge.iter().filter_map(|&(cap, amount)| Some(roughly(amount) / roughly(self.room(cap)?).max(1.0))).sum()
+        charge.iter().filter_map(|&(cap, amount)| Some(amount.as_f64() / self.room(cap)?.as_f64().max(1e-3))).sum()
     }
 
     /// The best deal for a node that holds `load` and is charged `old` so far.
@@ -74,23 +78,28 @@ impl Terms {
         charged: &[Quantity],
         old: &[(usize, Quantity)],
     ) -> Option<Rc<Deal>> {
-        let is_admitted = |deal: &Rc<Deal>| self.admits(charged, old, &deal.charge);
+        let suits = |deal: &&Rc<Deal>| self.admits(charged, old, &deal.charge);
         if !self.frugal {
-            return frontier.holding(load).find(|deal| is_admitted(deal)).cloned();
+            return frontier.holding(load).find(suits).cloned();
         }
-        let mut best = (f64::INFINITY, None);
-        for deal in frontier.holding(load) {
-            let share = self.share(&deal.charge);
-            if share < best.0 && is_admitted(deal) {
-                best = (share, Some(deal));
-            }
-        }
-        best.1.cloned()
+        frontier.holding(load).next()?;
+        let mut known = self.by_share.0.borrow_mut();
+        let deals = known.entry(ptr::from_ref(frontier)).or_insert_with(|| {
+            let mut deals = frontier.deals.clone();
+            // Shares are never negative, so their bits sort as they do.
+            deals.sort_by_cached_key(|deal| self.share(&deal.charge).to_bits());
+            deals
+        });
+        deals.iter().filter(|deal| fits(load, &deal.room)).find(suits).cloned()
     }
 }
 
-/// In steps of about a millionth. A 64-bit integer becomes a float much faster than a 128-bit one.
-fn roughly(amount: Quantity) -> f64 {
-    let steps = amount.nanos() >> 10;
-    i64::try_from(steps).map_or_else(|_| (steps >> 32) as i64 as f64 * 2f64.powi(32), |steps| steps as f64)
+/// Each frontier's deals in the order of their shares. A copy starts empty, since it may get other rooms.
+#[derive(Debug, Default)]
+pub(super) struct ByShare(RefCell<FxHashMap<*const Frontier, Vec<Rc<Deal>>>>);
+
+impl Clone for ByShare {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }

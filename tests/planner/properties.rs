@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, ops::Range, panic, sync::Arc};
 
 use headroom::{
     limits::Source,
-    model::{Allowance, Pod, Snapshot, Stage},
+    model::{Allowance, Pod, PodShape, Snapshot, Stage},
     scheduling::{self, Rejection},
     units::Resources,
 };
@@ -84,6 +84,16 @@ fn alone(after: &Snapshot, pod: &Arc<Pod>, is_lifted: impl Fn(&Source, &str) -> 
     Outcome::of(snapshot)
 }
 
+fn unlimited(outcome: &Outcome) -> Outcome {
+    let mut snapshot = outcome.snapshot.clone();
+    edit_limits(&mut snapshot, |_, limits| *limits = Resources::default());
+    Outcome::of(snapshot)
+}
+
+fn left(outcome: &Outcome, shape: &Arc<PodShape>) -> usize {
+    outcome.plan.unschedulable.iter().flat_map(|group| &group.pods).filter(|pod| pod.shape == *shape).count()
+}
+
 #[test]
 fn every_plan_is_valid() {
     for_every_cluster(|_, outcome| {
@@ -96,11 +106,16 @@ fn every_plan_is_valid() {
 fn planning_again_launches_nothing() {
     for_every_cluster(|_, first| {
         let mut again = Outcome::of(launched(first));
-        let mut was_deferring = !first.plan.deferred.is_empty();
+        // A claim under minValues is admitted at the largest type that it must list, and gives room back as it launches.
+        let holds_room_back = |outcome: &Outcome| {
+            let pools = outcome.plan.nodes.iter().filter_map(|node| outcome.snapshot.pool(&node.pool));
+            !outcome.plan.deferred.is_empty() || { pools }.any(|pool| !pool.min_values.is_empty())
+        };
+        let mut was_holding = holds_room_back(first);
         // Deferred pods have their turn once the claims before them have launched.
         for _ in 0..first.snapshot.pending.len() {
-            if was_deferring {
-                was_deferring = !again.plan.deferred.is_empty();
+            if was_holding {
+                was_holding = holds_room_back(&again);
                 again = Outcome::of(launched(&again));
             }
         }
@@ -130,7 +145,12 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
                 let lifted = alone(&after, &group.pods[0], |source, resource| {
                     blamed.iter().any(|breach| breach.source == *source && breach.resource == resource)
                 });
-                if lifted.plan.nodes.is_empty() {
+                // A pod that needs other pods beside it gets its node only together with them.
+                let shape = &group.pods[0].shape;
+                let needs_others = !(shape.affinity.is_empty() && shape.spreads.is_empty());
+                if lifted.plan.nodes.is_empty()
+                    && !(needs_others && left(&unlimited(outcome), shape) < left(outcome, shape))
+                {
                     return Err(format!("{} gets no node without the limits of {pool}:\n{lifted}", group.pods[0]));
                 }
                 judged += 1;
@@ -150,11 +170,13 @@ fn limits_are_blamed_for_every_pod_that_lifting_them_places() {
         counts
     };
     for_every_cluster(|_, outcome| {
-        let mut snapshot = outcome.snapshot.clone();
-        edit_limits(&mut snapshot, |_, limits| *limits = Resources::default());
-        let lifted = Outcome::of(snapshot);
+        let lifted = unlimited(outcome);
+        let gets_node = |shape| lifted.plan.nodes.iter().flat_map(|node| &node.pods).any(|pod| pod.shape == shape);
         let (with, without) = (not_blaming_limits(outcome), not_blaming_limits(&lifted));
-        match with.iter().find(|(shape, count)| without.get(*shape).is_none_or(|left| left < count)) {
+        match with
+            .iter()
+            .find(|(shape, count)| without.get(*shape).is_none_or(|left| left < count) && gets_node(Arc::clone(shape)))
+        {
             Some((shape, _)) => Err(format!("only limits keep {:?} waiting, as without them:\n{lifted}", shape.labels)),
             None => Ok(with.len()),
         }

@@ -136,6 +136,10 @@ impl<'t> Filler<'t> {
         &self.needs[item * self.free.len()..][..self.free.len()]
     }
 
+    fn scarce_free(&self) -> [f32; LANES] {
+        self.scarce.map(|dimension| dimension.map_or(1.0, |dimension| self.free[dimension] as f32))
+    }
+
     /// How many more copies the free room holds.
     fn fitting(&self, item: usize) -> u32 {
         let pairs = self.need(item).iter().zip(&self.free).filter(|(need, _)| **need > 0.0);
@@ -187,8 +191,7 @@ impl<'t> Filler<'t> {
         self.work += 16 + stock.items.len() as u64;
         loop {
             self.work += 16 + live.len() as u64;
-            let free = self.scarce.map(|dimension| dimension.map_or(1.0, |dimension| self.free[dimension] as f32));
-            let Some(position) = most_worth(&mut live, free) else { break };
+            let Some(position) = most_worth(&mut live, self.scarce_free()) else { break };
             let item = live[position].item as usize;
             let allowed = self.permitted(item).min(stock.left[item] - self.taken[item]);
             let copies = allowed.min(self.fitting(item).div_ceil(PORTIONS));
@@ -207,13 +210,18 @@ impl<'t> Filler<'t> {
             let out = self.inside[position];
             for dropped in 1..=self.taken[out].saturating_sub((seed == Some(out)).into()).min(3) {
                 self.remove(out, dropped);
-                self.work += 3 * stock.items.len() as u64;
+                self.work += 8 + stock.items.len() as u64;
+                // A little more than is free, so that the estimate below is never too low.
+                let free = self.scarce_free().map(|free| free * 1.0001 + 0.5);
                 for &item in stock.items.iter().filter(|item| **item != out) {
                     let gain =
                         |copies: u32| stock.values[item] * f64::from(copies) - stock.values[out] * f64::from(dropped);
-                    let copies = self.fitting(item).min(stock.left[item] - self.taken[item]);
+                    let most = (0..LANES)
+                        .map(|lane| free[lane] / self.scarce_needs[item][lane])
+                        .fold(f32::MAX, |a, b| if b < a { b } else { a });
+                    let copies = (most as u32).min(stock.left[item] - self.taken[item]);
                     if gain(copies) > best.0 {
-                        let copies = copies.min(self.permitted(item));
+                        let copies = copies.min(self.fitting(item)).min(self.permitted(item));
                         if gain(copies) > best.0 {
                             best = (gain(copies), Some((out, dropped, item, copies)));
                         }

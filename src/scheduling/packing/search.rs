@@ -78,8 +78,9 @@ pub(super) fn cheapest(
     for cell in &task.cells {
         let admitted: Vec<_> = items.iter().copied().filter(|item| cell.admits[*item]).collect();
         if !admitted.is_empty() {
-            let bins: Vec<_> = cell.bins.clone().filter(|bin| task.bins[*bin].cost < ceiling).collect();
-            filler.work += 8 * cell.bins.len() as u64;
+            let mut bins: Vec<_> = cell.bins.clone().filter(|bin| task.bins[*bin].cost < ceiling).collect();
+            bins.sort_by(|a, b| task.bins[*a].cost.total_cmp(&task.bins[*b].cost));
+            filler.work += 40 * cell.bins.len() as u64;
             cells.push(Cell { admits: &cell.admits, items: admitted, bins });
         }
     }
@@ -104,6 +105,7 @@ pub(super) fn cheapest(
 struct Cell<'t> {
     admits: &'t [bool],
     items: Vec<usize>,
+    /// Cheapest first.
     bins: Vec<usize>,
 }
 
@@ -131,17 +133,21 @@ struct Search<'s, 't> {
 impl Search<'_, '_> {
     /// Tries to put all that is left into one more bin.
     fn finish(&mut self, spent: f64) {
-        let (task, Setting { items, cells, .. }) = (self.filler.task, self.setting);
+        let (task, Setting { items, cells, rates, .. }) = (self.filler.task, self.setting);
         let demand = values::demand(task, items, |item| self.left[item]);
         let whole = cells.iter().filter(|cell| items.iter().all(|item| self.left[*item] == 0 || cell.admits[*item]));
-        let holding = whole.flat_map(|cell| cell.bins.iter().copied()).filter(|bin| {
-            let bin = &task.bins[*bin];
-            spent + bin.cost < self.ceiling
-                && demand.iter().zip(&bin.room).all(|(need, room)| need <= room)
-                && self.allowance.covers(bin)
+        let least = spent + rates.worth(demand.iter().copied()) * (1.0 - 1e-3);
+        let mut looked_at = 0;
+        let holding = whole.filter_map(|cell| {
+            let cheaper_than = |cost: f64| cell.bins.partition_point(|bin| spent + task.bins[*bin].cost < cost);
+            cell.bins.get(cheaper_than(least)..cheaper_than(self.ceiling))?.iter().copied().find(|bin| {
+                let bin = &task.bins[*bin];
+                looked_at += 1;
+                demand.iter().zip(&bin.room).all(|(need, room)| need <= room) && self.allowance.covers(bin)
+            })
         });
         let cheapest = holding.min_by(|a, b| task.bins[*a].cost.total_cmp(&task.bins[*b].cost));
-        self.filler.work += (2 * items.len() + cells.iter().map(|cell| cell.bins.len()).sum::<usize>() / 2) as u64;
+        self.filler.work += (60 + 2 * items.len() + 20 * cells.len() + 2 * looked_at) as u64;
         if let Some(bin) = cheapest.filter(|_| self.filler.may_share(items, self.left)) {
             let rest = items.iter().map(|item| (*item, self.left[*item])).filter(|(_, count)| *count > 0);
             self.best = Some([self.path.as_slice(), &[Filling { bin, items: rest.collect() }]].concat());
@@ -162,6 +168,7 @@ impl Search<'_, '_> {
         let worth = rates.worth(demand.iter().copied());
         let mut options = Vec::new();
         for cell in cells.iter().filter(|cell| cell.admits[seed]) {
+            self.filler.work += 3 * cell.bins.len() as u64;
             for &bin in &cell.bins {
                 let (room, cost) = (&task.bins[bin].room, task.bins[bin].cost);
                 let most = rates.worth(room.iter().zip(&demand).map(|(room, need)| room.min(*need)));
