@@ -135,10 +135,14 @@ impl Cluster {
         self.add(node)
     }
 
-    /// A claim that has not launched. It is expected at `place`, and may become any of `types` there.
+    /// An unlaunched claim with its pool's labels. It is expected at `place`, and may become any of `types` there.
     pub fn claim(self, name: &str, place: &str, types: &[&str]) -> Self {
         let [pool, type_name, zone] = parts(place);
         let mut claim = named("karpenter.sh/v1", "NodeClaim", name);
+        let is_its_pool = |object: &&Value| object["kind"] == "NodePool" && object["metadata"]["name"] == pool;
+        if let Some(owner) = self.objects.iter().find(is_its_pool) {
+            claim["metadata"]["labels"] = owner["spec"]["template"]["metadata"]["labels"].clone();
+        }
         claim["metadata"]["labels"][keys::NODE_POOL] = pool.into();
         claim["metadata"]["annotations"][keys::EXPECTED_OFFERING] = format!("{type_name}/{zone}/on-demand").into();
         let requirements = json!([

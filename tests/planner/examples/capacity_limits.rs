@@ -1,13 +1,18 @@
 //! CapacityLimits span pools, and narrow what a claim leaves to the cloud.
 
+use std::sync::Arc;
+
 use headroom::{
     model::{CapacityType, keys},
     scheduling::LimitState,
     units::Quantity,
 };
 
-use super::{EVERY_FAMILY, ONE_A_NODE, SPOT_OR_ON_DEMAND};
-use crate::cluster::{Cluster, STARTING};
+use super::{EVERY_FAMILY, ONE_A_NODE, SPOT_OR_ON_DEMAND, rule};
+use crate::{
+    cluster::{Cluster, STARTING},
+    outcome::Outcome,
+};
 
 #[test]
 fn without_a_selector_it_spans_every_pool_but_no_foreign_node() {
@@ -79,4 +84,28 @@ fn it_warns_and_notices_being_lowered_as_a_pool_does() {
     assert_eq!(state("limits: {cpu: 3}"), LimitState::OverLimit);
     assert_eq!(state("limits: {cpu: 7}"), LimitState::NoRoomToGrow);
     assert_eq!(state("limits: {cpu: 8}"), LimitState::WithinLimits);
+}
+
+#[test]
+fn a_full_value_of_a_custom_label_sends_pods_to_the_other_value() {
+    let cluster = Cluster::with_pool("requirements: [{key: rack, operator: In, values: [r1, r2]}]");
+    let outcome = cluster.cap("rack", "labels: {rack: r1}, limits: {nodes: 0}").app("web", 3, "1", ONE_A_NODE).plan();
+    assert_eq!(outcome.pods_by(|node| node.labels["rack"].as_str()), "r2:3");
+}
+
+#[test]
+fn raising_it_and_the_pool_as_they_advise_places_every_pod() {
+    let pool = "limits: {memory: 16Gi, nodes: 4},
+        requirements: [{key: $family, operator: In, values: [c, m]}, {key: $type, operator: In, values: [c8, m4]}]";
+    let web = format!("priority: 5, requests: {{memory: 6Gi}}, {}", rule("spread", "$host", "web", "maxSkew: 2"));
+    let outcome = Cluster::with_pool(pool)
+        .cap("zone", "labels: {$zone: zone-a}, limits: {cpu: 8, hourly-cost: '0.3'}")
+        .app("db", 7, "3", "requests: {memory: 3Gi}, nodeSelector: {$zone: zone-a}")
+        .app("web", 8, "500m", &web)
+        .plan();
+    assert_eq!(outcome.waiting(), "db:7 web:6");
+    let mut raised = outcome.snapshot.clone();
+    Arc::make_mut(&mut raised.pools[0]).limits.raise_to(&outcome.report("main").raise_to);
+    Arc::make_mut(&mut raised.capacity_limits[0]).limits.raise_to(&outcome.report("zone").raise_to);
+    assert_eq!(Outcome::checked(raised).pools(), "main:15");
 }

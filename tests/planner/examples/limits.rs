@@ -181,3 +181,32 @@ fn interrupted_nodes_stop_counting_whatever_the_budget() {
     }
     assert_eq!(Outcome::checked(snapshot).types(), "m2 m2 m2");
 }
+
+#[test]
+fn a_node_whose_replacement_is_coming_keeps_the_allowance_ahead_of_an_older_deleted_one() {
+    let cores_counted = |replaces: &str| {
+        let mut cluster =
+            Cluster::with_pool("limits: {cpu: 10}, disruption: {consolidateAfter: 0s, budgets: [{nodes: '1'}]}")
+                .node("n1", "main/m2/zone-a", DELETED)
+                .node("n2", "main/m8/zone-a", "taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]")
+                .claim("c2", "main/m8/zone-a", &["m8"]);
+        cluster.objects.last_mut().unwrap()["status"]["providerID"] = "test:///n2".into();
+        cluster = cluster.claim("c3", "main/m4/zone-a", &["m4"]);
+        cluster.objects.last_mut().unwrap()["metadata"]["annotations"][keys::REPLACES] = replaces.into();
+        cluster.plan().report("main").usage.get(keys::CPU)
+    };
+    assert_eq!(cores_counted("c2"), Quantity::whole(2 + 4));
+    assert_eq!(cores_counted(""), Quantity::whole(8 + 4));
+}
+
+#[test]
+fn a_type_that_no_node_has_measured_is_admitted_at_its_nominal_memory() {
+    let launched = |limits: &str, nominal_gib: Option<i64>| {
+        let mut cluster = Cluster::with_pool(limits).app("web", 2, "1", ONE_A_NODE);
+        cluster.catalog.unmeasured.extend(nominal_gib.map(|gib| ("m2".to_owned(), Quantity::whole(gib << 30))));
+        cluster.plan().types()
+    };
+    assert_eq!(launched("limits: {memory: 17Gi}", None), "m2 m2");
+    assert_eq!(launched("limits: {memory: 18Gi}", Some(9)), "m2 m2");
+    assert_eq!(launched("limits: {memory: 17Gi}", Some(10)).split_whitespace().count(), 1);
+}

@@ -1,5 +1,7 @@
 //! Cases whose cheapest plan is known.
 
+use headroom::cloud::ec2::{ShapeSettings, builtin_catalog};
+
 use super::EVERY_FAMILY;
 use crate::cluster::Cluster;
 
@@ -62,4 +64,21 @@ fn pods_that_must_be_apart_share_their_nodes_with_others() {
 fn a_spread_buys_the_smallest_node_that_each_zone_needs() {
     let spread = "spread: [{topologyKey: $zone, maxSkew: 1, labelSelector: {}}]";
     assert_eq!(Cluster::with_pool("").app("web", 7, "900m", spread).plan().cents(), 40);
+}
+
+#[test]
+fn a_spot_claim_lists_at_least_15_types_and_no_claim_more_than_60() {
+    let catalog = builtin_catalog(None, &[], &ShapeSettings::default());
+    let fewest_types = |families: &str, bought: &str, replicas: usize| {
+        let pool =
+            format!("requirements: [{{key: $family, {families}}}, {{key: $bought, operator: In, values: [{bought}]}}]");
+        let cluster = Cluster { catalog: catalog.clone(), ..Cluster::with_pool(&pool) };
+        let outcome = cluster.app("web", replicas, "3", "").plan();
+        outcome.plan.nodes.iter().map(|node| node.candidates.len()).min().unwrap()
+    };
+    // On demand, these pods get nodes so large that few types would do.
+    let three_families = "operator: In, values: [c5, m5, r5]";
+    assert!(fewest_types(three_families, "on-demand", 40) < 15);
+    assert!(fewest_types(three_families, "spot", 40) >= 15);
+    assert_eq!(["spot", "on-demand"].map(|bought| fewest_types("operator: Exists", bought, 1)), [60, 60]);
 }

@@ -2,15 +2,10 @@
 
 use headroom::scheduling::{Rejection, TopologyRule};
 
-use super::TAINTED;
+use super::{TAINTED, only, preference, rule};
 use crate::{cluster::Cluster, outcome::Outcome};
 
 const TWO_ZONES: &str = "requirements: [{key: $zone, operator: In, values: [zone-a, zone-b]}]";
-
-/// A rule of the kind `spread`, `near` or `apart` about an app's pods.
-fn rule(kind: &str, key: &str, app: &str, more: &str) -> String {
-    format!("{kind}: [{{topologyKey: {key}, labelSelector: {{matchLabels: {{app: {app}}}}}, {more}}}]")
-}
 
 fn spread(key: &str, more: &str) -> String {
     rule("spread", key, "web", &format!("maxSkew: 1, {more}"))
@@ -106,6 +101,32 @@ fn a_soft_spread_is_followed_where_it_can_be_and_blocks_nobody() {
     assert_eq!(lopsided.app("web", 6, "100m", &soft).plan().pools(), "main:6");
 }
 
+/// Six apps on nodes of one type, each spread over zones by itself.
+fn six_spread_apps(type_name: &str, replicas: usize, cpu: &str) -> Outcome {
+    let add =
+        |cluster: Cluster, app: &str| cluster.app(app, replicas, cpu, &rule("spread", "$zone", app, "maxSkew: 1"));
+    ["a", "b", "c", "d", "e", "f"].into_iter().fold(Cluster::with_pool(&only(type_name)), add).plan()
+}
+
+#[test]
+fn lone_replicas_that_spread_pins_to_a_zone_are_evened_out() {
+    assert_eq!(six_spread_apps("m2", 1, "1500m").zones(), "zone-a:2 zone-b:2 zone-c:2");
+}
+
+#[test]
+fn spread_pairs_take_the_zones_that_need_the_fewest_nodes() {
+    assert_eq!(six_spread_apps("m4", 2, "900m").types(), "m4 m4 m4");
+}
+
+#[test]
+fn min_values_that_no_single_domain_meets_reject_the_pod() {
+    let pool = "limits: {nodes: 2}, requirements: [{key: $family, operator: In, values: [m, c, r]},
+                {key: $type, operator: In, values: [m4, c8, r4], minValues: 2}]";
+    let outcome =
+        Cluster::with_pool(pool).app("web", 5, "250m", &rule("spread", "$family", "web", "maxSkew: 2")).plan();
+    assert_eq!([outcome.waiting(), outcome.reasons()], ["web:5", "main:MinValuesUnmet"]);
+}
+
 #[test]
 fn affinity_follows_a_running_pod_or_waits_for_one() {
     let near_db = rule("near", "$zone", "db", "");
@@ -161,8 +182,7 @@ fn a_term_sees_other_namespaces_only_by_name_or_selector() {
 
 #[test]
 fn preferred_anti_affinity_is_followed_until_the_domains_run_out() {
-    let shy = "affinity: {podAntiAffinity: {$preferred: [
-        {weight: 1, podAffinityTerm: {topologyKey: $zone, labelSelector: {matchLabels: {app: web}}}}]}}";
-    let outcome = Cluster::with_pool("").app("web", 5, "100m", shy).plan();
+    let shy = preference("podAntiAffinity", "$zone", "web");
+    let outcome = Cluster::with_pool("").app("web", 5, "100m", &shy).plan();
     assert_eq!((outcome.pools().as_str(), outcome.zones().split(' ').count()), ("main:5", 3));
 }

@@ -78,3 +78,17 @@ fn a_claim_that_cannot_be_used_makes_the_pod_invalid() {
         assert_eq!(*outcome.rejection(), Rejection::PodInvalid(fault));
     }
 }
+
+#[test]
+fn a_read_write_once_pod_claim_serves_one_pod() {
+    let cluster = with_class("volumeBindingMode: WaitForFirstConsumer").object(
+        "kind: PersistentVolumeClaim, metadata: {name: data},
+         spec: {storageClassName: fast, accessModes: [ReadWriteOncePod]}",
+    );
+    let held = cluster.clone().node("n1", "main/m8/zone-a", "").running("db", "n1", "1", MOUNTS_DATA);
+    for (cluster, waiting) in [(cluster, "db:1"), (held, "db:2")] {
+        let outcome = cluster.app("db", 2, "1", MOUNTS_DATA).plan();
+        assert_eq!(outcome.waiting(), waiting);
+        assert_eq!(*outcome.rejection(), Rejection::PodInvalid(PodFault::ClaimTaken("data".into())));
+    }
+}
