@@ -5,20 +5,14 @@ use serde_json::Value;
 
 use super::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool};
 
-/// All definitions as one YAML stream.
+/// All definitions as one YAML stream, sorted by group and plural.
 pub fn render() -> String {
-    each().into_iter().map(|(_, yaml)| yaml).collect()
+    [document::<CapacityLimit>(), document::<EC2NodeClass>(), document::<NodeClaim>(), document::<NodePool>()].concat()
 }
 
-/// Each definition's file name and YAML, sorted by name.
-pub fn each() -> Vec<(String, String)> {
-    vec![file::<CapacityLimit>(), file::<EC2NodeClass>(), file::<NodeClaim>(), file::<NodePool>()]
-}
-
-fn file<K: CustomResourceExt>() -> (String, String) {
-    let resource = K::api_resource();
+fn document<K: CustomResourceExt>() -> String {
     let yaml = serde_yaml::to_string(&definition::<K>()).expect("every JSON value can be written as YAML");
-    (format!("{}_{}.yaml", resource.group, resource.plural), format!("---\n{yaml}"))
+    format!("---\n{yaml}")
 }
 
 /// The definition of one kind, as it is published.
@@ -53,15 +47,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_each_file_by_group_and_plural() {
-        let names: Vec<_> = each().into_iter().map(|(name, _)| name).collect();
-        let expected = [
-            "headroom.sh_capacitylimits.yaml",
-            "karpenter.k8s.aws_ec2nodeclasses.yaml",
-            "karpenter.sh_nodeclaims.yaml",
-            "karpenter.sh_nodepools.yaml",
-        ];
-        assert_eq!(names, expected);
+    fn each_kind_is_one_document() {
         assert_eq!(serde_yaml::Deserializer::from_str(&render()).count(), 4);
     }
 

@@ -5,9 +5,9 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns that share a type are not duplicates")]
 
 mod capacity_limit;
-pub mod condition;
+pub(crate) mod condition;
 mod conformance;
-pub mod crds;
+pub(crate) mod crds;
 mod ec2_selectors;
 mod ec2_status;
 mod ec2nodeclass;
@@ -17,7 +17,7 @@ mod nodepool;
 mod patterns;
 mod rules;
 mod schema;
-pub mod validate;
+pub(crate) mod validate;
 
 use std::collections::BTreeMap;
 

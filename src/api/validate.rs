@@ -29,6 +29,32 @@ pub trait Validate: HasSpec<Spec: Serialize> {
     }
 }
 
+/// Why an object cannot be acted on.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    #[error(transparent)]
+    Invalid(Fault),
+}
+
+impl Objection {
+    /// That of the condition which reports it.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Unsupported(_) => "Unsupported",
+            Self::Invalid(_) => "ValidationFailed",
+        }
+    }
+}
+
+/// The first unsupported field, else the first fault.
+pub fn objection<K: Validate>(object: &K) -> Option<Objection> {
+    unsupported(object)
+        .map(Objection::Unsupported)
+        .or_else(|| faults(object).into_iter().next().map(Objection::Invalid))
+}
+
 /// Everything that is wrong with an object: what the API server would refuse, then what would make it not Ready.
 pub fn faults<K: Validate>(object: &K) -> Vec<Fault> {
     let mut faults = schema_faults(object);

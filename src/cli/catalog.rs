@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::{
-    Error, Format, Globals, block_on, catalogs,
+    Error, Globals, block_on, catalogs,
+    output::Format,
     screen::{self, Screen},
     source::{self, DEFAULT_NAMESPACE},
     table::Column::{Left, Right},

@@ -1,7 +1,8 @@
 //! The command line: arguments in, an exit status out.
 
 mod catalog;
-pub mod catalogs;
+mod catalogs;
+mod output;
 mod plan;
 mod run;
 mod screen;
@@ -62,12 +63,6 @@ enum Command {
     Crds,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -10,8 +10,9 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    Error, Format, Globals, POD_UNSCHEDULABLE,
-    screen::{self, Screen, Tone},
+    Error, Globals, POD_UNSCHEDULABLE,
+    output::OutputArgs,
+    screen::{Screen, Tone},
     source::{ConsolidationArgs, SourceArgs, View},
     status::state_tone,
     table::Column::{Left, Right},
@@ -41,9 +42,8 @@ pub struct PlanArgs {
     /// Do not look for consolidation moves
     #[arg(long)]
     no_consolidation: bool,
-    /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    #[command(flatten)]
+    output: OutputArgs,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -69,14 +69,12 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
         Consolidation::Moves(disruption::preview(snapshot, &args.consolidation.options()))
     };
     let warnings = view.all_warnings();
-    match args.output {
-        Format::Json => screen::print_json(&Report {
-            plan: explain::plan_json(snapshot, plan),
-            consolidation: consolidation.savings(),
-            warnings: &warnings,
-        })?,
-        Format::Table => draw(view, &consolidation, &warnings).show()?,
-    }
+    let report = || Report {
+        plan: explain::plan_json(snapshot, plan),
+        consolidation: consolidation.savings(),
+        warnings: &warnings,
+    };
+    args.output.print(report, || draw(view, &consolidation, &warnings))?;
     Ok(if args.check && !plan.unschedulable.is_empty() { POD_UNSCHEDULABLE.into() } else { ExitCode::SUCCESS })
 }
 

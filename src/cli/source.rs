@@ -7,7 +7,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use super::{Error, Globals, block_on, catalogs, screen};
+use super::{Error, Globals, block_on, catalogs, output::OutputArgs, screen};
 use crate::{
     cloud::ec2::ShapeSettings,
     cluster::{self, ApiError},
@@ -43,6 +43,28 @@ pub struct SourceArgs {
     /// Whether a pool's minValues may be relaxed when it cannot be met
     #[arg(long, value_name = "POLICY", default_value = "Strict", ignore_case = true)]
     min_values_policy: MinValuesPolicy,
+}
+
+#[derive(clap::Args)]
+pub struct QueryArgs {
+    /// Read these manifests instead of the cluster: files, folders, or - for standard input
+    #[arg(short, long = "filename", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl QueryArgs {
+    /// Warns on standard error of what could not be read.
+    pub fn view(&self, globals: &Globals) -> Result<&'static View, Error> {
+        let view = View::read(&self.files, &self.source, globals)?;
+        for gap in &view.gaps {
+            screen::remark("warning", gap);
+        }
+        Ok(view)
+    }
 }
 
 #[derive(clap::Args)]
@@ -122,12 +144,6 @@ impl View {
         let snapshot = store.snapshot(now);
         let plan = scheduling::plan(&snapshot);
         Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, gaps })))
-    }
-
-    pub fn remark_on_gaps(&self) {
-        for gap in &self.gaps {
-            screen::remark("warning", gap);
-        }
     }
 
     /// The gaps, and everything that headroom does not support.

@@ -1,11 +1,9 @@
 //! `headroom status`: each pool and CapacityLimit against its limits.
 
-use std::path::PathBuf;
-
 use super::{
-    Error, Format, Globals,
-    screen::{self, Screen, Tone},
-    source::{SourceArgs, View},
+    Error, Globals,
+    screen::{Screen, Tone},
+    source::QueryArgs,
 };
 use crate::{
     explain::{self, Scope, Status, text},
@@ -18,25 +16,14 @@ const BAR_CELLS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
-    /// Read these manifests instead of the cluster: files, folders, or - for standard input
-    #[arg(short, long = "filename", value_name = "PATH")]
-    files: Vec<PathBuf>,
-    /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
     #[command(flatten)]
-    source: SourceArgs,
+    query: QueryArgs,
 }
 
 pub fn status(args: &StatusArgs, globals: &Globals) -> Result<(), Error> {
-    let view = View::read(&args.files, &args.source, globals)?;
-    view.remark_on_gaps();
+    let view = args.query.view(globals)?;
     let status = explain::status(&view.snapshot, &view.plan);
-    match args.output {
-        Format::Json => screen::print_json(&status)?,
-        Format::Table => draw(&status).show()?,
-    }
-    Ok(())
+    Ok(args.query.output.print(|| &status, || draw(&status))?)
 }
 
 pub fn state_tone(state: LimitState) -> Tone {

@@ -1,13 +1,11 @@
 //! `headroom why`: why a pod has no node, or why a node is still there.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 
 use super::{
-    Error, Format, Globals,
-    screen::{self, Screen, Tone},
-    source::{ConsolidationArgs, SourceArgs, View},
+    Error, Globals,
+    screen::{Screen, Tone},
+    source::{ConsolidationArgs, QueryArgs, View},
     table::Column::{Left, Right},
     target::Target,
 };
@@ -30,14 +28,8 @@ pub struct WhyArgs {
     /// The name, when the kind is given apart
     #[arg(hide = true)]
     name: Option<String>,
-    /// Read these manifests instead of the cluster: files, folders, or - for standard input
-    #[arg(short, long = "filename", value_name = "PATH")]
-    files: Vec<PathBuf>,
-    /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
     #[command(flatten)]
-    source: SourceArgs,
+    query: QueryArgs,
     #[command(flatten)]
     consolidation: ConsolidationArgs,
 }
@@ -66,8 +58,7 @@ struct NodeReport<'a> {
 }
 
 pub fn why(args: &WhyArgs, globals: &Globals) -> Result<(), Error> {
-    let view = View::read(&args.files, &args.source, globals)?;
-    view.remark_on_gaps();
+    let view = args.query.view(globals)?;
     match args.target.as_deref().map(|first| Target::parse(first, args.name.as_deref())) {
         Some(target) if target.is_machine() => why_node(view, &target, args),
         target => why_pods(view, target.as_ref(), args, globals),
@@ -84,18 +75,14 @@ fn why_pods(view: &View, target: Option<&Target<'_>>, args: &WhyArgs, globals: &
             pods.retain(|pod| globals.namespace.as_ref().is_none_or(|only| pod.shape.namespace == *only));
         }
     }
-    let mut groups = explain::answers(&view.snapshot, &view.plan, &pods, args.files.is_empty());
+    let mut groups = explain::answers(&view.snapshot, &view.plan, &pods, args.query.files.is_empty());
     groups.retain(|answer| target.is_some() || answer.state.is_waiting());
     let flags = kubectl_flags(&globals.connection);
     for command in groups.iter_mut().flat_map(|answer| &mut answer.fixes).filter_map(|fix| fix.command.as_mut()) {
         command.push_str(&flags);
     }
     let report = PodsReport { estimated_prices: explain::prices_are_estimated(&view.snapshot), groups };
-    match args.output {
-        Format::Json => screen::print_json(&report)?,
-        Format::Table => draw_pods(&report).show()?,
-    }
-    Ok(())
+    Ok(args.query.output.print(|| &report, || draw_pods(&report))?)
 }
 
 /// So that a pasted command reaches the cluster that was asked about.
@@ -182,11 +169,7 @@ fn why_node(view: &View, target: &Target<'_>, args: &WhyArgs) -> Result<(), Erro
         state: explain::standing_name(&standing),
         message: explain::standing_message(&standing),
     };
-    match args.output {
-        Format::Json => screen::print_json(&report)?,
-        Format::Table => draw_node(&report).show()?,
-    }
-    Ok(())
+    Ok(args.query.output.print(|| &report, || draw_node(&report))?)
 }
 
 fn draw_node(node: &NodeReport<'_>) -> Screen {

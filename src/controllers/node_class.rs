@@ -121,11 +121,8 @@ async fn refresh(cx: &Context, class: &EC2NodeClass, last: Option<Look>) -> Resu
 }
 
 async fn judge(cx: &Context, class: &EC2NodeClass) -> (Verdict, Option<Arc<Catalog>>) {
-    if let Some(field) = validate::unsupported(class) {
-        return (Verdict::Unsupported(field), None);
-    }
-    if let Some(fault) = validate::faults(class).into_iter().next() {
-        return (Verdict::Invalid(fault.to_string()), None);
+    if let Some(objection) = validate::objection(class) {
+        return (Verdict::Refused(objection), None);
     }
     match cx.cloud.resolve(class).await {
         Ok(resolved) => (Verdict::Resolved(resolved.status), resolved.catalog),

@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use super::{Context, provision::CONTROLLER};
 use crate::{
     cluster::Subject,
+    explain,
     model::{MachineFacts, Pod, Snapshot, Stage, Timestamp, has_passed},
     scheduling::Plan,
 };
@@ -34,10 +35,7 @@ impl Unbound {
                 provider_id = facts.provider_id.as_deref(),
                 "pod fits a node, but kube-scheduler does not bind it"
             );
-            let message = format!(
-                "fits node {}, so none is launched, but kube-scheduler does not bind it; see that scheduler's events",
-                facts.name
-            );
+            let message = explain::unbound_message(&facts.name);
             for pod in pods {
                 cx.cluster.event(Subject::pod(pod), true, "FailedScheduling", message.clone());
             }

@@ -14,12 +14,12 @@ pub mod text;
 mod warnings;
 
 pub use disruption::*;
-pub use fix::Fix;
-pub use json::{PlanJson, PoolRejection, plan_json, prices_are_estimated, rejections_json};
+pub use json::{PlanJson, plan_json, prices_are_estimated, rejections_json};
 pub use limits::{limit_message, limit_reason, share, source_kind, tightest};
 pub use outlook::{Answer, Outlook, answers};
 pub use reason::{Owner, Reason};
-pub use rejection::{not_provisioned_message, not_ready_message, pod_message, rejection_message, rejection_name};
+pub use rejection::{not_provisioned_message, not_ready_message, pod_message, unbound_message};
+use rejection::{rejection_message, rejection_name};
 pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
 pub use status::{Scope, Status, status};

@@ -128,6 +128,11 @@ pub fn not_provisioned_message(pool: &str, waited: Duration) -> String {
     text::clip(&message, LONGEST_MESSAGE)
 }
 
+/// For a pod that fits a working node and stays pending.
+pub fn unbound_message(node: &str) -> String {
+    format!("fits node {node}, so none is launched, but kube-scheduler does not bind it; see that scheduler's events")
+}
+
 pub(super) fn quoted(code: &str, detail: &str) -> String {
     let parts: Vec<_> = [code, detail].into_iter().filter(|part| !part.is_empty()).collect();
     text::clip(&parts.join(": "), LONGEST_QUOTE)

@@ -14,7 +14,7 @@ mod yaml;
 use std::{fmt, io, path::PathBuf, sync::Arc};
 
 pub use catalog::read_catalog;
-pub use skipped::{Skip, Skipped};
+pub(crate) use skipped::{Skip, Skipped};
 
 use crate::{
     api::EC2NodeClass,

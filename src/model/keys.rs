@@ -89,7 +89,7 @@ pub const AWS_LABELS: [&str; 28] = [
 ];
 
 /// Older label keys, each with the one that it stands for.
-pub const ALIASES: [(&str, &str); 6] = [
+const ALIASES: [(&str, &str); 6] = [
     ("beta.kubernetes.io/arch", ARCH),
     ("beta.kubernetes.io/os", OS),
     ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),

@@ -174,11 +174,8 @@ impl Sources {
         let wanted = convert::selector_of(&claim.spec.requirements);
         let requests = convert::resources(&claim.spec.resources.requests);
         let suits = |candidate: &&InstanceType| {
-            let decided_by_type = |key: &str| {
-                keys::is_well_known(key)
-                    && ![keys::ZONE, keys::ZONE_ID, keys::REGION, keys::CAPACITY_TYPE, keys::NODE_POOL, keys::TENANCY]
-                        .contains(&key)
-            };
+            // The zone decides the region, which a catalog need not label.
+            let decided_by_type = |key: &str| keys::is_decided_by_type(key) && key != keys::REGION;
             wanted.0.iter().all(|one| !decided_by_type(&one.key) || one.test.admits(candidate.label(&one.key)))
                 && requests.iter().all(|(name, amount)| amount <= candidate.allocatable.get(name))
         };

@@ -1,11 +1,11 @@
 //! Exact amounts, prices and times.
 
-pub mod duration;
+pub(crate) mod duration;
 mod price;
 mod quantity;
 mod resources;
-pub mod window;
+pub(crate) mod window;
 
 pub use price::Price;
-pub use quantity::{Quantity, QuantityError};
+pub use quantity::Quantity;
 pub use resources::Resources;

@@ -47,8 +47,9 @@ impl Aws {
         // What cannot be looked up just now keeps its old value, or the class's nodes would seem to have drifted.
         let mut status = class.status.clone().unwrap_or_default();
         status.conditions.retain(|held| held.type_ == VALIDATION || LOOKUPS.contains(&held.type_.as_str()));
-        let outcome = match spec_problem(class) {
-            Some(problem) => Err(problem),
+        let outcome = match validate::objection(class) {
+            // Nothing is looked up for such a class: an empty selector term, for one, would match everything.
+            Some(objection) => Err(Problem::new(objection.reason(), &objection)),
             None => {
                 self.look_up(class, &mut status).boxed().await?;
                 match self.verify(class, &status).boxed().await {
@@ -120,14 +121,6 @@ impl Aws {
         let rehearsal = self.rehearse(resolved, &catalog, &access, &types).await;
         Ok(rehearsal.map(|()| catalog))
     }
-}
-
-/// Nothing is looked up for such a class: an empty selector term, for one, would match everything.
-fn spec_problem(class: &EC2NodeClass) -> Option<Problem> {
-    if let Some(field) = validate::unsupported(class) {
-        return Some(Problem::new("Unsupported", format!("{field} is not supported")));
-    }
-    validate::faults(class).into_iter().next().map(|fault| Problem::new("ValidationFailed", fault))
 }
 
 /// Keeps what a selector found, and says what is wrong if it found nothing.

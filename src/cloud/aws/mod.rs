@@ -30,7 +30,7 @@ use std::{future::pending, net::IpAddr, sync::Arc};
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
-pub use self::catalog::read_catalog;
+pub(crate) use self::catalog::read_catalog;
 use self::{
     catalog::Catalogs, clients::Clients, cluster::EksCluster, dry_run::DryRuns, images::Images,
     instance_types::InstanceTypes, instances::Instances, launch::Launches, network::Network, prices::Prices,

@@ -4,6 +4,7 @@ use crate::{
     api::{
         ConditionStatus, EC2NodeClassStatus,
         condition::{self, READY},
+        validate::Objection,
     },
     cloud::CloudError,
     model::Timestamp,
@@ -12,9 +13,7 @@ use crate::{
 const VALIDATION: &str = "ValidationSucceeded";
 
 pub enum Verdict {
-    /// The field that is not implemented.
-    Unsupported(String),
-    Invalid(String),
+    Refused(Objection),
     /// The cloud could not be asked.
     Unanswered(CloudError),
     Resolved(EC2NodeClassStatus),
@@ -29,8 +28,7 @@ pub fn updated(
 ) -> EC2NodeClassStatus {
     let (holds, reason, message) = match verdict {
         Verdict::Resolved(resolved) => return merged(old, resolved, generation, now),
-        Verdict::Unsupported(field) => (ConditionStatus::False, "Unsupported", format!("{field} is not supported")),
-        Verdict::Invalid(fault) => (ConditionStatus::False, "ValidationFailed", fault.clone()),
+        Verdict::Refused(objection) => (ConditionStatus::False, objection.reason(), objection.to_string()),
         // The cloud's own message may hold a request id, which would make every retry a write.
         Verdict::Unanswered(CloudError { action, code, .. }) => {
             (ConditionStatus::Unknown, "ResolutionFailed", format!("{action} failed with {code}"))
@@ -114,7 +112,7 @@ mod tests {
     #[test]
     fn an_unsupported_field_is_named_until_it_is_removed() {
         let good = updated(&EC2NodeClassStatus::default(), &resolved("True"), Some(1), at(1));
-        let bad = updated(&good, &Verdict::Unsupported("spec.x".into()), Some(2), at(2));
+        let bad = updated(&good, &Verdict::Refused(Objection::Unsupported("spec.x".into())), Some(2), at(2));
         let ready = condition::find(&bad.conditions, READY).unwrap();
         assert_eq!((ready.reason.as_str(), ready.message.as_str()), ("Unsupported", "spec.x is not supported"));
         assert_eq!(bad.subnets, good.subnets);
