@@ -1,8 +1,8 @@
 //! Steers kube-scheduler towards the plan, by nominating a new node's pods just before its last taint is lifted.
 //!
 //! Any node event makes the scheduler retry every waiting pod, and a failed attempt clears the pod's nomination. So the
-//! nodes of one batch are released together. Steering fails open: whatever happens here, registration lifts the taint
-//! once [`HOLD_LIMIT`] has passed.
+//! nodes of one batch are released together, and a cleared nomination is written again. Steering fails open: whatever
+//! happens here, registration lifts the taint once [`HOLD_LIMIT`] has passed.
 
 mod hints;
 
@@ -41,6 +41,9 @@ const SIBLING_WAIT: Duration = Duration::from_secs(2);
 const GATHER_LIMIT: Duration = Duration::from_secs(8);
 const PASS_TIMEOUT: Duration = Duration::from_secs(5);
 const NOMINATION_TIMEOUT: Duration = Duration::from_secs(10);
+/// The scheduler may still be retrying pods for the nodes' arrival. It has stopped once it clears no hint for this long.
+const QUIET: Duration = Duration::from_millis(300);
+const MOST_ROUNDS: usize = 6;
 /// Lets the scheduler's watch of pods catch up before its watch of nodes wakes it.
 const NOMINATION_LEAD: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(50);
@@ -99,9 +102,10 @@ pub async fn run(cx: Arc<Context>) {
             release(&cx, &releasable, &mut hints).await;
         }
         hints.withdraw_stale(&cx).await;
+        hints.write_missing(&cx).await;
 
         sleep(TICK).await;
-        if releasable.is_empty() {
+        if releasable.is_empty() && hints.is_empty() {
             let changed = async { changes.wait_for(|changes| changes.machines != seen).await.is_ok() };
             timeout(IDLE_TICK, changed).await.ok();
         }
@@ -162,7 +166,16 @@ async fn release(cx: &Context, batch: &[Held], hints: &mut Hints) {
         wanted.extend(cx.nominees(&claim.name_any()).into_iter().map(|pod| (pod, node.name.clone())));
     }
     let pods = wanted.len();
-    timeout(NOMINATION_TIMEOUT, hints.give(cx, wanted)).await.ok();
+    hints.add(wanted);
+    let until_they_stand = async {
+        for _ in 0..MOST_ROUNDS {
+            if !hints.write_missing(cx).await {
+                break;
+            }
+            sleep(QUIET).await;
+        }
+    };
+    timeout(NOMINATION_TIMEOUT, until_they_stand).await.ok();
 
     // Reading first leaves only the writes, which then land as close together as they can.
     let reads = join_all(batch.iter().map(|(_, node)| node_edits::read(cx, node)));

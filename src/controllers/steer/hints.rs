@@ -1,6 +1,6 @@
 //! The nominations that steering puts on pods, and takes back when their node goes or they have not worked.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -22,8 +22,14 @@ const CONCURRENT_WRITES: usize = 64;
 /// From the node's initialisation. After [`BINDING_TIME`] a hint would pass for preemption's, and hide its pod.
 const HINT_LIFE: Duration = Duration::from_secs(30);
 
-/// A pod and the name of the node that it is nominated to.
-type Hint = (Arc<Pod>, String);
+/// How often one hint is written. The scheduler clears it whenever it tries the pod before its node is open.
+const MOST_WRITES: u32 = 10;
+
+struct Hint {
+    pod: Arc<Pod>,
+    node: String,
+    writes: u32,
+}
 
 /// The nominations that are ours and may still stand.
 pub struct Hints(Vec<Hint>);
@@ -39,24 +45,47 @@ impl Hints {
             })
         };
         let waiting = store.pods().filter(|pod| pod.node_name.is_none());
-        let nominated = waiting.filter_map(|pod| Some((pod.clone(), pod.nominated_node.clone()?)));
-        Self(nominated.filter(|(_, node)| is_steered(node)).collect())
+        let nominated =
+            waiting.filter_map(|pod| Some(Hint { node: pod.nominated_node.clone()?, pod: pod.clone(), writes: 1 }));
+        Self(nominated.filter(|hint| is_steered(&hint.node)).collect())
     }
 
-    pub async fn give(&mut self, cx: &Context, wanted: Vec<Hint>) {
-        self.0.extend(wanted.iter().cloned());
-        let writes: Vec<_> = wanted.iter().map(|(pod, node)| renominate(cx, pod, None, Some(node.as_str()))).collect();
-        stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    /// Forgets the hints that no longer stand, and clears those whose node is going or has had time to take its pods.
+    /// A pod that has a hint keeps it.
+    pub fn add(&mut self, wanted: Vec<(Arc<Pod>, String)>) {
+        let hinted: HashSet<_> = self.0.iter().map(|hint| hint.pod.uid.clone()).collect();
+        let new = wanted.into_iter().filter(|(pod, _)| !hinted.contains(&pod.uid));
+        self.0.extend(new.map(|(pod, node)| Hint { pod, node, writes: 0 }));
+    }
+
+    /// Writes the hints that their pods lack, and says whether there were any.
+    pub async fn write_missing(&mut self, cx: &Context) -> bool {
+        let writes: Vec<_> = {
+            let store = cx.cluster.store();
+            let missing =
+                self.0.iter_mut().filter(|hint| hint.writes < MOST_WRITES && waits_with(&store, &hint.pod, None));
+            let write = |hint: &mut Hint| {
+                hint.writes += 1;
+                renominate(cx, hint.pod.clone(), None, Some(hint.node.clone()))
+            };
+            missing.map(write).collect()
+        };
+        stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await > 0
+    }
+
+    /// Forgets the hints that no longer matter, and clears those whose node is going or has had time to take its pods.
     pub async fn withdraw_stale(&mut self, cx: &Context) {
         let stale: Vec<Hint> = {
             let store = cx.cluster.store();
-            self.0.retain(|(pod, node)| waits_with(&store, pod, Some(node.as_str())));
-            self.0.extract_if(.., |(_, node)| is_stale(&store, node)).collect()
+            self.0.retain(|Hint { pod, node, writes }| {
+                waits_with(&store, pod, Some(node.as_str())) || (*writes < MOST_WRITES && waits_with(&store, pod, None))
+            });
+            self.0.extract_if(.., |hint| is_stale(&store, &hint.node)).collect()
         };
-        let writes: Vec<_> = stale.iter().map(|(pod, node)| renominate(cx, pod, Some(node.as_str()), None)).collect();
+        let writes: Vec<_> = stale.into_iter().map(|hint| renominate(cx, hint.pod, Some(hint.node), None)).collect();
         stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
     }
 }
@@ -82,8 +111,8 @@ fn is_stale(store: &Store, node: &str) -> bool {
 }
 
 /// Changes a nomination unless somebody else has. A failure only costs the hint.
-async fn renominate(cx: &Context, pod: &Pod, from: Option<&str>, to: Option<&str>) {
-    let is_unchanged = waits_with(&cx.cluster.store(), pod, from);
+async fn renominate(cx: &Context, pod: Arc<Pod>, from: Option<String>, to: Option<String>) {
+    let is_unchanged = waits_with(&cx.cluster.store(), &pod, from.as_deref());
     if !is_unchanged {
         return;
     }
