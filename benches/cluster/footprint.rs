@@ -19,7 +19,7 @@ use crate::{
 
 const LONG_WAIT: Duration = Duration::from_secs(900);
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
-const SETTLING_TIME: Duration = Duration::from_secs(30);
+const SETTLING_TIME: Duration = Duration::from_secs(15);
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// Longer than the default, so that a slow write does not split the new pods into two batches.
 const BATCH_IDLE: Duration = Duration::from_secs(3);
@@ -41,7 +41,7 @@ impl fmt::Display for Footprint {
 }
 
 pub fn measure(fleet: &Fleet<'_>, per_object_series: bool) -> Footprint {
-    let launch = fleet.cluster.controller().env("CATALOG", "").env("BATCH_MAX_DURATION", "5m");
+    let launch = fleet.cluster.controller().env("CATALOG", "").env("BATCH_MAX_DURATION", "15s");
     let launch = launch.env("BATCH_IDLE_DURATION", format!("{BATCH_IDLE:?}"));
     let mut controller = launch.env("DISABLE_CLUSTER_STATE_OBSERVABILITY", (!per_object_series).to_string()).spawn();
     eventually("the controller is ready", LONG_WAIT, || controller.probe("/readyz") == Some(200));

@@ -38,8 +38,8 @@ fn main() {
     match paths.as_slice() {
         [] => {
             let nodes = env::var("NODES").map_or(DEFAULT_NODES, |nodes| nodes.parse().expect("NODES is a number"));
-            report_footprint(nodes.div_ceil(10));
             report_footprint(nodes);
+            report_footprint(nodes.div_ceil(10));
         }
         [catalog, manifests @ ..] if Path::new(catalog).is_file() && !manifests.is_empty() => {
             for manifest in manifests {
