@@ -47,7 +47,8 @@ const MOST_ROUNDS: usize = 6;
 /// Lets the scheduler's watch of pods catch up before its watch of nodes wakes it.
 const NOMINATION_LEAD: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(50);
-const IDLE_TICK: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(5);
 
 /// Where a node with the unregistered taint stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,7 +188,7 @@ async fn release(cx: &Context, batch: &[Held], hints: &mut Hints) {
     let lifted = join_all(lifts).await;
     tracing::debug!(controller = CONTROLLER, nodes = batch.len(), pods, "released nodes");
     if lifted.contains(&false) {
-        sleep(IDLE_TICK).await;
+        sleep(RETRY_PAUSE).await;
     }
 }
 

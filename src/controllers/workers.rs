@@ -20,6 +20,9 @@ use crate::{
 
 /// How often `due` is asked when no machine changes, for what becomes due with time.
 const TICK: Duration = Duration::from_secs(1);
+/// In a large cluster it is asked less often: after this many times as long as it takes, up to [`LONGEST_TICK`].
+const TICK_FACTOR: u32 = 2_000;
+const LONGEST_TICK: Duration = Duration::from_secs(5);
 const SHORTEST_SCAN_GAP: Duration = Duration::from_millis(10);
 /// Scans hold the store's lock, so each is followed by a gap this many times as long.
 const SCAN_GAP_FACTOR: u32 = 20;
@@ -30,7 +33,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// For ever runs `step` on the names that `due` lists, at most once at a time for each.
 ///
-/// `due` is called with the store locked, after a change to a node, claim, pool or class, and every second. A step
+/// `due` is called with the store locked, after a change to a node, claim, pool or class, and at each tick. A step
 /// returns how long its name is then left alone; after an error, that time grows.
 pub(super) async fn each<D, S, F>(cx: &Arc<Context>, controller: &'static str, concurrency: usize, due: D, step: S)
 where
@@ -59,6 +62,7 @@ where
         let seen = changes.borrow_and_update().machines;
         let now = Instant::now();
         let mut names = due(&cx.cluster.store());
+        let tick = if names.is_empty() { (now.elapsed() * TICK_FACTOR).clamp(TICK, LONGEST_TICK) } else { TICK };
         let gap = (now.elapsed() * SCAN_GAP_FACTOR).clamp(SHORTEST_SCAN_GAP, TICK);
         rests.keep(&names, now);
         report(cx, controller, &rests, &mut failures);
@@ -77,7 +81,7 @@ where
         tokio::select! {
             Some(joined) = tasks.join_next_with_id() => finished = Some(joined),
             true = changed => {}
-            () = sleep_until(rests.next_end(now)) => {}
+            () = sleep_until(rests.next_end(now, tick)) => {}
         }
     }
 }
@@ -135,8 +139,8 @@ impl Rests {
         self.0.get(name).map(|rest| rest.end)
     }
 
-    fn next_end(&self, now: Instant) -> Instant {
-        self.0.values().map(|rest| rest.end).filter(|end| *end > now).fold(now + TICK, Instant::min)
+    fn next_end(&self, now: Instant, tick: Duration) -> Instant {
+        self.0.values().map(|rest| rest.end).filter(|end| *end > now).fold(now + tick, Instant::min)
     }
 
     /// A failure that one retry mends, as it does a lost race, is not worth a word.

@@ -158,9 +158,10 @@ pub(crate) struct ClassRecord {
 
 impl ClassRecord {
     pub fn new(object: EC2NodeClass) -> Self {
-        let invalid = validate::faults(&object).first().map(|fault| ("ValidationFailed", fault.to_string()));
-        let unsupported = || validate::unsupported(&object).map(|field| ("Unsupported", format!("it uses {field}")));
-        let refusal = invalid.or_else(unsupported);
+        let refusal = validate::objection(&object).map(|objection| match objection {
+            validate::Objection::Unsupported(field) => ("Unsupported", format!("it uses {field}")),
+            validate::Objection::Invalid(fault) => ("ValidationFailed", fault.to_string()),
+        });
         Self { learned: annotation(&object.metadata, keys::LEARNED_SHAPES), refusal, object: Arc::new(object) }
     }
 }

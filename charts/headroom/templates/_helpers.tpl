@@ -50,6 +50,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   "LOG_LEVEL" .Values.logLevel
   "METRICS_PORT" (toString .Values.controller.metrics.port)
   "HEALTH_PROBE_PORT" (toString .Values.controller.healthProbe.port) }}
+{{- /* The allocator's defaults suit short commands, and keep freed memory that a controller should give back. */}}
+{{- $_ = merge $variables (dict "MIMALLOC_ALLOW_THP" "0" "MIMALLOC_PURGE_DELAY" "0") }}
 {{- with .Values.logOutputPaths }}{{ $_ = set $variables "LOG_OUTPUT_PATHS" (join "," .) }}{{ end }}
 {{- with .Values.logErrorOutputPaths }}{{ $_ = set $variables "LOG_ERROR_OUTPUT_PATHS" (join "," .) }}{{ end }}
 {{- if .Values.observe }}{{ $_ = set $variables "OBSERVE" "true" }}{{ end }}
