@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     etcd,
-    harness::{Cluster, PATIENCE, documents, eventually_eq, merged, name_of},
+    harness::{Cluster, documents, merged, name_of},
     karpenter::{self, node_name, store},
 };
 
@@ -20,8 +20,6 @@ const REPLICAS: usize = 50;
 const WRITERS: usize = 4;
 /// etcd takes at most 128 operations and 1.5 MB in one request.
 const PODS_PER_WRITE: usize = 50;
-const PODS: &str = "/api/v1/namespaces/default/pods";
-const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
 
 pub struct Fleet<'a> {
     pub cluster: &'a Cluster,
@@ -74,13 +72,15 @@ impl<'a> Fleet<'a> {
         });
     }
 
-    /// Returns once the controller has removed their nodes too.
+    /// Removes them with their claims and nodes, while no controller runs. A drain would list each node's pods, and this
+    /// etcd is too old for the API server to answer that from its cache.
     pub fn remove_pending_pods(&self) {
-        self.cluster.request("DELETE", &format!("{PODS}?labelSelector=team%3Dbatch"), &Value::Null).unwrap();
-        eventually_eq("claims", PATIENCE * 5, self.nodes as u64, || {
-            let page = self.cluster.request("GET", &format!("{CLAIMS}?limit=1"), &Value::Null).unwrap();
-            page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + 1
-        });
+        let first = self.nodes * PODS_PER_NODE;
+        let pods = (first..first + NEW_PODS).map(|number| format!("pods/default/{}", name_of(&self.replica(number))));
+        for prefix in pods.chain(["karpenter.sh/nodeclaims/batch-", "minions/sim-"].map(str::to_owned)) {
+            let [key, end] = ["", "~"].map(|suffix| STANDARD.encode(format!("/registry/{prefix}{suffix}")));
+            etcd::call(self.cluster, "deleterange", &json!({"key": key, "range_end": end}));
+        }
     }
 
     fn put_pods(&self, numbers: Range<usize>, edit: impl Fn(usize, &mut Value) + Sync) {

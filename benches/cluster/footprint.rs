@@ -20,7 +20,7 @@ use crate::{
 const LONG_WAIT: Duration = Duration::from_secs(900);
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
 const SETTLING_TIME: Duration = Duration::from_secs(15);
-const IDLE_TIME: Duration = Duration::from_secs(120);
+const IDLE_TIME: Duration = Duration::from_secs(90);
 /// Longer than the default, so that a slow write does not split the new pods into two batches.
 const BATCH_IDLE: Duration = Duration::from_secs(3);
 
@@ -57,11 +57,15 @@ pub fn measure(fleet: &Fleet<'_>, per_object_series: bool) -> Footprint {
         await_adoption(fleet);
         let idle_cpu_percent = idle_cpu_percent(&controller);
         let (claims, reaction) = react(fleet, &controller);
-        fleet.remove_pending_pods();
-        relist(fleet, &mut controller);
+        eprintln!(
+            "  before the relist: {}",
+            Footprint { peak_megabytes: peak_megabytes(&controller), idle_cpu_percent, claims, reaction }
+        );
+        relist(fleet, &mut controller, fleet.nodes + claims);
         Footprint { peak_megabytes: peak_megabytes(&controller), idle_cpu_percent, claims, reaction }
     });
     controller.stop();
+    fleet.remove_pending_pods();
     footprint
 }
 
@@ -114,7 +118,7 @@ fn react(fleet: &Fleet<'_>, controller: &Controller) -> (usize, SignedDuration) 
 }
 
 /// A restarted API server has no history, so every watch expires.
-fn relist(fleet: &Fleet<'_>, controller: &mut Controller) {
+fn relist(fleet: &Fleet<'_>, controller: &mut Controller, nodes: usize) {
     controller.process.signal("STOP");
     fleet.cluster.restart_api_server();
     controller.process.signal("CONT");
@@ -122,5 +126,5 @@ fn relist(fleet: &Fleet<'_>, controller: &mut Controller) {
         sleep(SCRAPE_INTERVAL);
         controller.metric("karpenter_cluster_state_synced", &[]) == Some(1.0)
     });
-    assert_eq!(controller.metric("karpenter_cluster_state_node_count", &[]), Some(fleet.nodes as f64));
+    assert_eq!(controller.metric("karpenter_cluster_state_node_count", &[]), Some(nodes as f64));
 }
