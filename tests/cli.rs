@@ -212,7 +212,7 @@ fn plan_json_has_the_documented_shape() {
     for key in ["existingNodes", "waiting", "capacityLimits", "warnings"] {
         assert_eq!(plan[key], json!([]), "{key}");
     }
-    assert_eq!(plan["consolidation"]["skipped"], "pods are pending");
+    assert_eq!((&plan["consolidation"]["skipped"], &plan["consolidation"]["partial"]), (&Value::Null, &json!(false)));
 }
 
 #[test]
