@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, env, ops::Range, panic, sync::Arc};
 
 use headroom::{
     limits::Source,
-    model::{Allowance, Pod, PodShape, Snapshot, Stage},
+    model::{Allowance, PodShape, Snapshot, Stage},
     scheduling::{self, Rejection},
     units::Resources,
 };
@@ -75,18 +75,11 @@ fn edit_limits(snapshot: &mut Snapshot, edit: impl Fn(&Source, &mut Resources)) 
     }
 }
 
-/// Plans for one pod, without the limits that `is_lifted` names.
-fn alone(after: &Snapshot, pod: &Arc<Pod>, is_lifted: impl Fn(&Source, &str) -> bool) -> Outcome {
-    let mut snapshot = Snapshot { pending: vec![Arc::clone(pod)], ..after.clone() };
+/// Plans without the limits that `is_lifted` names.
+fn without(mut snapshot: Snapshot, is_lifted: impl Fn(&Source, &str) -> bool) -> Outcome {
     edit_limits(&mut snapshot, |source, limits| {
         *limits = limits.iter().filter(|(resource, _)| !is_lifted(source, resource)).collect();
     });
-    Outcome::of(snapshot)
-}
-
-fn unlimited(outcome: &Outcome) -> Outcome {
-    let mut snapshot = outcome.snapshot.clone();
-    edit_limits(&mut snapshot, |_, limits| *limits = Resources::default());
     Outcome::of(snapshot)
 }
 
@@ -142,15 +135,14 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
         for group in &outcome.plan.unschedulable {
             for (pool, rejection) in &group.rejections {
                 let Rejection::LimitExceeded(blamed) = rejection else { continue };
-                let lifted = alone(&after, &group.pods[0], |source, resource| {
+                let is_blamed = |source: &Source, resource: &str| {
                     blamed.iter().any(|breach| breach.source == *source && breach.resource == resource)
-                });
-                // A pod that needs other pods beside it gets its node only together with them.
+                };
+                let lifted = without(Snapshot { pending: group.pods[..1].to_vec(), ..after.clone() }, is_blamed);
+                // Topology can make a pod's node depend on where the other pods go.
                 let shape = &group.pods[0].shape;
-                let needs_others = !(shape.affinity.is_empty() && shape.spreads.is_empty());
-                if lifted.plan.nodes.is_empty()
-                    && !(needs_others && left(&unlimited(outcome), shape) < left(outcome, shape))
-                {
+                let gains = || left(&without(outcome.snapshot.clone(), is_blamed), shape) < left(outcome, shape);
+                if lifted.plan.nodes.is_empty() && !gains() {
                     return Err(format!("{} gets no node without the limits of {pool}:\n{lifted}", group.pods[0]));
                 }
                 judged += 1;
@@ -170,7 +162,7 @@ fn limits_are_blamed_for_every_pod_that_lifting_them_places() {
         counts
     };
     for_every_cluster(|_, outcome| {
-        let lifted = unlimited(outcome);
+        let lifted = without(outcome.snapshot.clone(), |_, _| true);
         let gets_node = |shape| lifted.plan.nodes.iter().flat_map(|node| &node.pods).any(|pod| pod.shape == shape);
         let (with, without) = (not_blaming_limits(outcome), not_blaming_limits(&lifted));
         match with
