@@ -126,5 +126,6 @@ fn relist(fleet: &Fleet<'_>, controller: &mut Controller, nodes: usize) {
         sleep(SCRAPE_INTERVAL);
         controller.metric("karpenter_cluster_state_synced", &[]) == Some(1.0)
     });
-    assert_eq!(controller.metric("karpenter_cluster_state_node_count", &[]), Some(nodes as f64));
+    // With no scheduler to bind them, the new pods may have been given further nodes since.
+    assert!(controller.metric("karpenter_cluster_state_node_count", &[]) >= Some(nodes as f64));
 }

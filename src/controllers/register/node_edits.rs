@@ -94,10 +94,14 @@ fn adoption(claim: &NodeClaim, live: &Value, keep_taint: bool) -> Value {
             }
         }
     }
-    taints.retain(|taint| keep_taint || !is_unregistered(taint));
+    // A steered pod binds within moments of the lift. If the taint were still NoExecute, the eviction controller could
+    // see the pod before the lift, and delete it.
+    let is_held = keep_taint && taints.iter().any(is_unregistered);
+    taints.retain(|taint| !is_unregistered(taint));
+    taints.extend(is_held.then(|| json!({ "key": keys::UNREGISTERED_TAINT, "effect": "NoSchedule" })));
 
     let mut labels = claim.labels().clone();
-    if !taints.iter().any(is_unregistered) {
+    if !is_held {
         labels.insert(keys::REGISTERED.to_owned(), "true".to_owned());
     }
     // headroom's own notes on a claim would only go stale on the node.
@@ -162,7 +166,8 @@ mod tests {
     fn a_held_node_is_labelled_registered_when_its_taint_is_lifted() {
         let live = live(json!({ (keys::DO_NOT_SYNC_TAINTS): "true" }));
         let held = adoption(&claim(json!([])), &live, true);
-        assert_eq!(held["spec"]["taints"], live["spec"]["taints"]);
+        let evicts_nobody = json!({ "key": keys::UNREGISTERED_TAINT, "effect": "NoSchedule" });
+        assert_eq!(held["spec"]["taints"], json!([foreign_taint(), evicts_nobody]));
         assert!(held["metadata"]["labels"][keys::REGISTERED].is_null());
 
         let lifted = lifting(&live);
