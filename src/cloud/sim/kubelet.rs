@@ -30,6 +30,8 @@ use crate::model::Timestamp;
 const LEASE_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const CONCURRENT_WRITES: usize = 16;
+/// A page is parsed whole, and a pod's managed fields then take ten times their size as text.
+const PAGE_SIZE: u32 = 50;
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = "Node")]
@@ -116,7 +118,7 @@ impl Kubelets {
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let events = watcher(Api::<K>::all(self.client.clone()), config).default_backoff().boxed();
+        let events = watcher(Api::<K>::all(self.client.clone()), config.page_size(PAGE_SIZE)).default_backoff().boxed();
         let seen = events.for_each(|event| {
             match event {
                 Ok(event) => {
