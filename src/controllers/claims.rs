@@ -8,6 +8,7 @@ use tracing::Span;
 
 use super::{
     Context, claim_spec,
+    drift::DRIFTED,
     lifecycle::{self, INITIALIZED, LAUNCHED, REGISTERED},
 };
 use crate::{
@@ -51,7 +52,7 @@ impl<'a> Assumed<'a> {
         cx.creating.lock().insert(claim.name_any());
         let mut store = cx.cluster.store();
         store.assume_claim(claim.clone(), cluster::now());
-        let is_drifted = |name: &String| store.claim(name).is_some_and(|old| lifecycle::has_reached(old, "Drifted"));
+        let is_drifted = |name: &String| store.claim(name).is_some_and(|old| lifecycle::has_reached(old, DRIFTED));
         let origin = match replaces {
             [] => ("provisioner", "provisioned"),
             _ if replaces.iter().any(is_drifted) => ("disruption", Cause::Drifted.as_str()),

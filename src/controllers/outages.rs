@@ -21,6 +21,9 @@ use crate::{
     telemetry::{Phase, Repeats},
 };
 
+/// The pool's condition for [`Outages::registration_health`].
+pub const REGISTRATION: &str = "NodeRegistrationHealthy";
+
 const CONTROLLER: &str = "outages";
 const TICK: Duration = Duration::from_millis(500);
 /// The least time between two writes of one pool's annotation.
@@ -113,7 +116,7 @@ pub async fn run(cx: Arc<Context>) {
 }
 
 fn was_healthy(pool: &NodePool) -> bool {
-    pool.status.as_ref().is_some_and(|status| condition::is_true(&status.conditions, "NodeRegistrationHealthy"))
+    pool.status.as_ref().is_some_and(|status| condition::is_true(&status.conditions, REGISTRATION))
 }
 
 async fn persist(cx: Arc<Context>, name: String) -> Result<Duration, Error> {

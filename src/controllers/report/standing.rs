@@ -5,6 +5,7 @@ use crate::{
         Condition, ConditionStatus,
         condition::{self, READY},
     },
+    controllers::outages::REGISTRATION,
     explain,
     model::{NotReady, Timestamp},
     scheduling::LimitReport,
@@ -13,7 +14,6 @@ use crate::{
 pub const LIMITS_EXCEEDED: &str = "LimitsExceeded";
 const VALIDATION: &str = "ValidationSucceeded";
 const CLASS_READY: &str = "NodeClassReady";
-const REGISTRATION: &str = "NodeRegistrationHealthy";
 const CLASS_UNSETTLED: &str = "NodeClassReadinessUnknown";
 
 /// Whether somebody has to mend it, as opposed to its passing by itself.
