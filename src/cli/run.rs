@@ -132,6 +132,8 @@ struct Replica {
     always: JoinSet<()>,
     /// What runs only while this replica leads.
     term: JoinSet<()>,
+    /// What the controllers in `term` share.
+    context: Option<Arc<Context>>,
 }
 
 impl Replica {
@@ -170,6 +172,7 @@ impl Replica {
             election,
             always: JoinSet::new(),
             term: JoinSet::new(),
+            context: None,
         })
     }
 
@@ -199,6 +202,7 @@ impl Replica {
                 ended = self.always.join_next() => return Err(stopped(ended)),
                 ended = self.term.join_next() => return Err(stopped(ended)),
             }
+            self.context = None;
             self.term.shutdown().await;
             self.metrics.clear_gauges();
             self.cluster.discard_events();
@@ -253,10 +257,8 @@ impl Replica {
 
     fn begin_term(&mut self, cloud: Arc<GuardedCloud>, kubelets: Option<Arc<Sim>>) {
         let cx = Context::new(self.cluster.clone(), cloud, self.metrics.clone(), self.settings.clone());
-        self.term.spawn(async move {
-            cx.cluster.catch_up().await;
-            controllers::run(cx).await;
-        });
+        self.context = Some(cx.clone());
+        self.term.spawn(controllers::run(cx));
         self.term.spawn(self.cluster.clone().send_events());
         if let Some(sim) = kubelets {
             self.term.spawn(sim.run_kubelets());
@@ -264,6 +266,9 @@ impl Replica {
     }
 
     async fn stop(mut self) {
+        if let Some(cx) = &self.context {
+            controllers::prepare_handover(cx).await;
+        }
         self.election.stand_down();
         self.term.shutdown().await;
         self.election.release().await;

@@ -17,7 +17,7 @@ const LEASE_SECONDS: i32 = 15;
 /// Shorter than the lease, so that a write which passed the check lands before anyone else can lead.
 const ACTING_TIME: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Whether this replica may act. It is a deadline and not a flag, so it lapses even while the process is frozen.

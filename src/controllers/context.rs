@@ -2,7 +2,10 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -12,10 +15,13 @@ use super::{batch::nomination_span, node_class::shapes, outages::Outages};
 use crate::{cloud::Cloud, cluster::Cluster, model::Pod, settings::Settings, telemetry::Metrics};
 
 pub struct Context {
-    pub cluster: Arc<Cluster>,
+    pub(super) cluster: Arc<Cluster>,
     pub(super) cloud: Arc<dyn Cloud>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) settings: Settings,
+    /// When the node classes were first looked at, which is once the cluster has been listed again.
+    pub(super) warm_up_began: OnceLock<Instant>,
+    is_stopping: AtomicBool,
     pub(super) outages: Outages,
     pub(super) lessons: shapes::Cache,
     /// Held from a snapshot until its claims are assumed, so that two plans never spend the same room under a limit.
@@ -43,6 +49,8 @@ impl Context {
             cloud,
             metrics,
             settings,
+            warm_up_began: OnceLock::new(),
+            is_stopping: AtomicBool::new(false),
             outages: Outages::default(),
             lessons: shapes::Cache::default(),
             planning: tokio::sync::Mutex::default(),
@@ -51,6 +59,16 @@ impl Context {
             served: watch::Sender::default(),
             nominations: Mutex::default(),
         })
+    }
+
+    /// Has the controllers finish what a successor could not.
+    pub(super) fn begin_stopping(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        self.cluster.poke();
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
     }
 
     /// Asks for a provisioning pass that does not wait for a batch to close.

@@ -44,6 +44,10 @@ pub fn has_reached(claim: &NodeClaim, stage: &str) -> bool {
     condition::is_true(conditions(claim), stage)
 }
 
+pub fn awaits_registration(claim: &NodeClaim) -> bool {
+    !has_reached(claim, REGISTERED) && !is_deleting(claim)
+}
+
 /// Since when the stage holds, if it does.
 pub fn reached_at(claim: &NodeClaim, stage: &str) -> Option<Timestamp> {
     let found = condition::find(conditions(claim), stage).filter(|_| has_reached(claim, stage))?;

@@ -8,6 +8,7 @@ mod disrupt;
 mod drain;
 mod drift;
 mod garbage;
+mod handover;
 mod hashes;
 mod interruption;
 mod launch;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
+pub use handover::prepare_handover;
 use tokio::task::JoinSet;
 
 use crate::{cloud::CloudError, cluster::ApiError};
@@ -42,6 +44,7 @@ enum Error {
 
 /// Runs one term as leader. It returns only if a controller has stopped, which none is meant to.
 pub async fn run(cx: Arc<Context>) {
+    cx.cluster.catch_up().await;
     let mut tasks = JoinSet::new();
     for mut controller in controllers(cx) {
         // Each does its set-up before the next begins.
@@ -62,9 +65,10 @@ fn controllers(cx: Arc<Context>) -> Vec<BoxFuture<'static, ()>> {
     vec![
         // First, so that nothing plans or launches without the stored outages.
         outages::run(cx.clone()).boxed(),
+        // Early too, since it drops the catalogs of an earlier term.
+        node_class::run(cx.clone()).boxed(),
         // Before any claim is created, since it takes those that it finds for a predecessor's.
         launch::run(cx.clone()).boxed(),
-        node_class::run(cx.clone()).boxed(),
         register::run(cx.clone()).boxed(),
         steer::run(cx.clone()).boxed(),
         provision::run(cx.clone()).boxed(),

@@ -2,6 +2,7 @@
 
 pub(super) mod shapes;
 mod status;
+pub(super) mod warm_up;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -24,7 +25,9 @@ const CONTROLLER: &str = "nodeclass";
 const CONCURRENCY: usize = 10;
 /// How soon a class that is not ready is looked at again.
 const NOT_READY_RETRY: Duration = Duration::from_secs(10);
-/// Real prices tend to arrive just after the first result.
+/// The same, the first time that the cloud does not answer.
+const UNANSWERED_RETRY: Duration = Duration::from_secs(1);
+/// Real prices tend to arrive soon after the first result. The pause doubles while they do not.
 const FIRST_PRICE_RETRY: Duration = Duration::from_secs(5);
 const DELETION_POLL: Duration = Duration::from_secs(1);
 
@@ -50,6 +53,7 @@ impl Look {
 type Looks = Mutex<HashMap<String, Look>>;
 
 pub async fn run(cx: Arc<Context>) {
+    warm_up::drop_catalogs(&mut cx.cluster.store());
     let looks = Arc::new(Looks::default());
     let due = |store: &Store| -> Vec<String> {
         let mut looks = looks.lock();
@@ -92,7 +96,8 @@ async fn step(cx: Arc<Context>, looks: Arc<Looks>, name: String) -> Result<Durat
 async fn refresh(cx: &Context, class: &EC2NodeClass, last: Option<Look>) -> Result<Look, ApiError> {
     let name = class.name_any();
     let (verdict, catalog) = judge(cx, class).await;
-    let soon = NOT_READY_RETRY.min(cx.settings.ami_refresh_interval);
+    let interval = cx.settings.ami_refresh_interval;
+    let soon = NOT_READY_RETRY.min(interval);
 
     if let Verdict::Unanswered(error) = &verdict
         && let Some(good) = last.as_ref().filter(|last| last.is_of(class) && last.catalog.is_some())
@@ -108,16 +113,25 @@ async fn refresh(cx: &Context, class: &EC2NodeClass, last: Option<Look>) -> Resu
         cx.cluster.store().set_class_catalog(&name, catalog.clone());
         cx.cluster.poke();
     }
-    write_status(cx, class, &verdict).await?;
+    // A new leader's burst of lookups may well be throttled, which says nothing about the class.
+    let is_unanswered = matches!(verdict, Verdict::Unanswered(_));
+    let keeps_status = is_unanswered && warm_up::is_presumed_ready(cx, class);
+    if !keeps_status {
+        write_status(cx, class, &verdict).await?;
+    }
 
     let valid_for = match &catalog {
-        None if matches!(verdict, Verdict::Unanswered(_)) && last.is_none() => Duration::from_secs(1),
+        None if keeps_status || (is_unanswered && last.is_none()) => UNANSWERED_RETRY,
         None => soon,
-        Some(catalog) if catalog.estimated_prices && last.is_none() => FIRST_PRICE_RETRY.min(soon),
-        Some(_) => cx.settings.ami_refresh_interval,
+        Some(catalog) if catalog.estimated_prices => price_retry(last.as_ref().map(|last| last.valid_for), interval),
+        Some(_) => interval,
     };
     let (uid, generation) = (class.metadata.uid.clone(), class.metadata.generation);
     Ok(Look { uid, generation, at: Instant::now(), valid_for, catalog, is_stale: false })
+}
+
+fn price_retry(last_pause: Option<Duration>, interval: Duration) -> Duration {
+    last_pause.unwrap_or_default().saturating_mul(2).max(FIRST_PRICE_RETRY).min(interval)
 }
 
 async fn judge(cx: &Context, class: &EC2NodeClass) -> (Verdict, Option<Arc<Catalog>>) {
@@ -206,4 +220,19 @@ async fn set_finalizer(cx: &Context, class: &EC2NodeClass, present: bool) -> Res
     finalizers.extend(present.then(|| keys::CLASS_FINALIZER.to_owned()));
     let patch = json!({ "metadata": { "resourceVersion": class.metadata.resource_version, "finalizers": finalizers } });
     cx.cluster.patch(Kind::Ec2NodeClass, "", &class.name_any(), &patch).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::successors;
+
+    use super::*;
+
+    #[test]
+    fn estimated_prices_are_looked_at_again_soon_and_then_less_often() {
+        let next = |last| price_retry(last, Duration::from_secs(60));
+        let pauses = successors(Some(next(None)), |last| Some(next(Some(*last))));
+        assert_eq!(pauses.map(|pause| pause.as_secs()).take(6).collect::<Vec<_>>(), [5, 10, 20, 40, 60, 60]);
+        assert_eq!(next(Some(UNANSWERED_RETRY)), FIRST_PRICE_RETRY);
+    }
 }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use kube::ResourceExt;
 use tokio::{
     task::{JoinError, spawn_blocking},
     time::{Instant, sleep, sleep_until},
@@ -17,12 +16,12 @@ use super::{
     Context,
     batch::{LastPass, Outlook, Schedule},
     claims::{self, Assumed},
+    node_class,
     report::{Causes, Judged, Reporter},
     unbound::Unbound,
     workers,
 };
 use crate::{
-    api::{EC2NodeClass, condition},
     cluster::{self, ApiError, Subject},
     model::{Pod, Snapshot, Stage, Timestamp},
     scheduling::{self, NewNode, Plan},
@@ -36,11 +35,10 @@ const CONCURRENT_CREATIONS: usize = 64;
 const COALESCE: Duration = Duration::from_millis(20);
 const STALE_VIEW_RETRY: Duration = Duration::from_millis(250);
 const FAILURE_RETRY: Duration = Duration::from_secs(1);
-const CATALOG_WAIT: Duration = Duration::from_secs(15);
 
 pub async fn run(cx: Arc<Context>) {
     if !cx.settings.observe {
-        wait_for_catalogs(&cx).await;
+        node_class::warm_up::wait_for_catalogs(&cx).await;
     }
     let (mut changes, mut requests) = (cx.cluster.changes(), cx.pass_requests());
     let (idle, max) = (cx.settings.batch_idle_duration, cx.settings.batch_max_duration);
@@ -77,26 +75,6 @@ pub async fn run(cx: Arc<Context>) {
 fn latest_deletion(store: &Store) -> Option<Timestamp> {
     let claims = store.claims().filter_map(|claim| claim.metadata.deletion_timestamp.as_ref()).map(|time| time.0);
     claims.chain(store.nodes().filter_map(|node| node.deletion)).max()
-}
-
-/// A new process has yet to resolve the classes, and should not report healthy pools as not ready meanwhile.
-async fn wait_for_catalogs(cx: &Context) {
-    let started = Instant::now();
-    while started.elapsed() < CATALOG_WAIT {
-        let is_missing = lacks_catalog(&cx.cluster.store());
-        if !is_missing {
-            return;
-        }
-        sleep(COALESCE).await;
-    }
-}
-
-fn lacks_catalog(store: &Store) -> bool {
-    let was_ready = |class: &EC2NodeClass| {
-        class.metadata.deletion_timestamp.is_none()
-            && class.status.as_ref().is_some_and(|status| condition::is_true(&status.conditions, condition::READY))
-    };
-    store.classes().any(|class| was_ready(class) && store.catalog_of(&class.name_any()).is_none())
 }
 
 #[derive(Default)]

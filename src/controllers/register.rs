@@ -21,9 +21,10 @@ use crate::{
     api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
     cluster::{self, ApiError, Subject},
     convert::{self, Kind, NodeRecord},
+    explain::{self, StartupObstacle},
     model::{Cause, Pod, Removal, Taint, Timestamp, keys},
     state::Store,
-    units::Quantity,
+    units::{Quantity, Resources},
 };
 
 const CONCURRENCY: usize = 100;
@@ -41,14 +42,11 @@ enum Step {
     LiftTaint,
     MarkRegistered,
     /// Say why the node is not initialised.
-    Explain(Obstacle),
+    Explain {
+        reason: &'static str,
+        message: String,
+    },
     MarkInitialized,
-}
-
-#[derive(Debug, PartialEq)]
-struct Obstacle {
-    reason: &'static str,
-    message: String,
 }
 
 enum Work {
@@ -131,15 +129,22 @@ fn next_step(claim: &NodeClaim, node: &NodeRecord, is_held: impl Fn() -> bool, i
             (true, false) => Some(Step::MarkRegistered),
         };
     }
-    let Some(mut obstacle) = startup_obstacle(claim, node).or_else(|| missing_resource(claim, node)) else {
+    let requests = lifecycle::requests(claim);
+    let Some(obstacle) = startup_obstacle(claim, node).or_else(|| missing_resource(&requests, node)) else {
         return Some(Step::MarkInitialized);
     };
-    if is_overdue {
-        obstacle.reason = NeverJoined::Initialization.code();
-    }
+    let reason = if is_overdue { NeverJoined::Initialization.code() } else { obstacle.reason() };
+    let message = obstacle.message();
     let is_said = condition::find(lifecycle::conditions(claim), INITIALIZED)
-        .is_some_and(|said| said.reason == obstacle.reason && said.message == obstacle.message);
-    (!is_said).then_some(Step::Explain(obstacle))
+        .is_some_and(|said| said.reason == reason && said.message == message);
+    (!is_said).then_some(Step::Explain { reason, message })
+}
+
+/// The names of the nodes that have joined, and whose claims are yet to be marked as registered.
+pub(super) fn unfinished(store: &Store) -> impl Iterator<Item = &str> {
+    let open = store.claims().filter(|claim| lifecycle::awaits_registration(claim));
+    let nodes = open.filter_map(|claim| store.node_by_provider_id(lifecycle::provider_id(claim)?));
+    nodes.filter(|node| node.deletion.is_none()).map(|node| node.name.as_str())
 }
 
 pub(super) fn is_adopted(node: &NodeRecord) -> bool {
@@ -161,24 +166,19 @@ fn is_startup_taint(claim: &NodeClaim, taint: &Taint) -> bool {
     listed.any(|listed| listed.key == taint.key && listed.effect == taint.effect)
 }
 
-fn startup_obstacle(claim: &NodeClaim, node: &NodeRecord) -> Option<Obstacle> {
+fn startup_obstacle<'a>(claim: &NodeClaim, node: &'a NodeRecord) -> Option<StartupObstacle<'a>> {
     if !node.ready {
-        return Some(Obstacle { reason: "NodeNotReady", message: "the node is not Ready".to_owned() });
+        return Some(StartupObstacle::NotReady);
     }
-    let startup = node.taints.iter().find(|taint| is_startup_taint(claim, taint));
-    let (reason, taint) = match startup {
-        Some(taint) => ("StartupTaintsExist", taint),
-        None => ("KnownEphemeralTaintsExist", node.taints.iter().find(|taint| taint.is_ephemeral())?),
-    };
-    Some(Obstacle { reason, message: format!("the node still has the taint {taint}") })
+    let startup = node.taints.iter().find(|taint| is_startup_taint(claim, taint)).map(StartupObstacle::StartupTaint);
+    startup.or_else(|| node.taints.iter().find(|taint| taint.is_ephemeral()).map(StartupObstacle::EphemeralTaint))
 }
 
-fn missing_resource(claim: &NodeClaim, node: &NodeRecord) -> Option<Obstacle> {
-    let requests = lifecycle::requests(claim);
+fn missing_resource<'a>(requests: &'a Resources, node: &NodeRecord) -> Option<StartupObstacle<'a>> {
     let (name, _) = requests
         .iter()
         .find(|(name, amount)| *amount > Quantity::ZERO && node.allocatable.get(name) == Quantity::ZERO)?;
-    Some(Obstacle { reason: "ResourceNotRegistered", message: format!("the node does not offer {name} yet") })
+    Some(StartupObstacle::MissingResource(name))
 }
 
 async fn take(cx: &Context, claim: &NodeClaim, node: &NodeRecord, step: Step) -> Result<(), ApiError> {
@@ -202,7 +202,7 @@ async fn take(cx: &Context, claim: &NodeClaim, node: &NodeRecord, step: Step) ->
             tracing::info!(node = %node.name, "registered nodeclaim");
             name_instance(cx, node);
         }
-        Step::Explain(Obstacle { reason, message }) => {
+        Step::Explain { reason, message } => {
             // The stored reason is what keeps a second report away, after a restart too.
             let said = condition::find(lifecycle::conditions(claim), INITIALIZED);
             let times_out =
@@ -256,8 +256,7 @@ async fn give_up(cx: &Context, claim: &NodeClaim) -> Result<(), ApiError> {
     if !cx.cluster.is_fresh() {
         return Ok(());
     }
-    let detail =
-        format!("no node joined the cluster within {}s of the launch", cx.settings.registration_timeout.as_secs());
+    let detail = explain::never_registered_message(cx.settings.registration_timeout);
     cx.outages.record_unless_dud(cx, claim, INITIALIZED, NeverJoined::Registration.refusal(&detail));
     claims::remove(cx, claim, Removal { cause: Cause::NeverRegistered, detail }).await
 }
@@ -267,7 +266,7 @@ async fn discard(cx: &Context, claim: &NodeClaim) -> Result<(), ApiError> {
         return Ok(());
     }
     let obstacle = condition::find(lifecycle::conditions(claim), INITIALIZED).map_or("", |said| said.message.as_str());
-    let detail = format!("its node joined the cluster but was never initialized: {obstacle}");
+    let detail = explain::never_initialized_message(obstacle);
     claims::remove(cx, claim, Removal { cause: Cause::NeverRegistered, detail }).await
 }
 
@@ -309,7 +308,7 @@ pub(super) mod tests {
     fn reason(node: &NodeRecord, is_overdue: bool) -> &'static str {
         let registered = claim(json!([{ "type": REGISTERED, "status": "True" }]));
         match next_step(&registered, node, || false, is_overdue) {
-            Some(Step::Explain(obstacle)) => obstacle.reason,
+            Some(Step::Explain { reason, .. }) => reason,
             Some(Step::MarkInitialized) => INITIALIZED,
             other => panic!("unexpected {other:?}"),
         }

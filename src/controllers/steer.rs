@@ -2,7 +2,7 @@
 //!
 //! Any node event makes the scheduler retry every waiting pod, and a failed attempt clears the pod's nomination. So the
 //! nodes of one batch are released together, and a cleared nomination is written again. Steering fails open: whatever
-//! happens here, registration lifts the taint once [`HOLD_LIMIT`] has passed.
+//! happens here, registration lifts the taint once [`HOLD_LIMIT`] has passed, or the leader is stopping.
 
 mod hints;
 
@@ -15,8 +15,7 @@ use tracing::Instrument;
 
 use self::hints::Hints;
 use super::{
-    Context, claims,
-    lifecycle::{self, REGISTERED},
+    Context, claims, lifecycle,
     register::{self, node_edits},
 };
 use crate::{
@@ -65,6 +64,7 @@ type Held = (Arc<NodeClaim>, Arc<NodeRecord>);
 /// Only a claim that was made for waiting pods has any to steer.
 pub(super) fn is_wanted(cx: &Context, claim: &NodeClaim) -> bool {
     !cx.settings.disable_pod_steering
+        && !cx.is_stopping()
         && lifecycle::annotation(claim, keys::PLANNED_PODS).is_some()
         && lifecycle::annotation(claim, keys::REPLACES).is_none_or(str::is_empty)
 }
@@ -117,10 +117,7 @@ pub async fn run(cx: Arc<Context>) {
 fn survey(cx: &Context, now: Timestamp) -> (Vec<Held>, bool) {
     let store = cx.cluster.store();
     let (mut releasable, mut coming) = (Vec::new(), Vec::new());
-    for claim in store.claims() {
-        if lifecycle::has_reached(claim, REGISTERED) || lifecycle::is_deleting(claim) || !is_wanted(cx, claim) {
-            continue;
-        }
+    for claim in store.claims().filter(|claim| lifecycle::awaits_registration(claim) && is_wanted(cx, claim)) {
         let node = lifecycle::provider_id(claim).and_then(|id| store.node_by_provider_id(id));
         match node.filter(|node| register::is_adopted(node)) {
             Some(node) if node.deletion.is_some() || !register::has_unregistered_taint(node) => {}

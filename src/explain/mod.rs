@@ -9,6 +9,7 @@ mod reason;
 mod rejection;
 mod savings;
 mod spelling;
+mod startup;
 mod status;
 pub mod text;
 mod warnings;
@@ -22,5 +23,6 @@ pub use rejection::{not_provisioned_message, not_ready_message, pod_message, unb
 use rejection::{rejection_message, rejection_name};
 pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
+pub use startup::{StartupObstacle, never_initialized_message, never_registered_message};
 pub use status::{Scope, Status, status};
 pub use warnings::{dump_gaps, ignored_object, skipped_objects, unsupported_object, unsupported_pods};

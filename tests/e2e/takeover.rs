@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use self::karpenter::{CLASS_HASH, CLASS_HASH_VERSION, POOL_HASH, POOL_HASH_VERSION, node_name, store};
 use crate::harness::{
-    Cluster, PATIENCE, condition, documents, eventually, eventually_eq, name_of, pod, run, stays, text,
+    Cluster, PATIENCE, class, condition, documents, eventually, eventually_eq, name_of, pod, pool, run, stays, text,
 };
 
 /// What a controller is meant to rewrite. Conditions are checked on their own.
@@ -22,6 +22,8 @@ const REWRITTEN: [&str; 8] = [
     CLASS_HASH,
     CLASS_HASH_VERSION,
 ];
+const LEASE: &str = "kube-system/karpenter-leader-election";
+const UNREGISTERED: &str = "karpenter.sh/unregistered";
 const SOUND: [&str; 2] = ["older-00000", "newer-00001"];
 /// Its pool was edited just before the switch.
 const DRIFTED: &str = "newer-00002";
@@ -58,7 +60,7 @@ fn karpenters_objects_are_adopted_as_they_are_and_left_as_it_accepts_them() {
     eventually("its claim is Ready", PATIENCE, || cluster.list("NodeClaim").iter().any(is_ours));
 
     assert!(controller.stop().success());
-    assert_eq!(text(&cluster.get("Lease", "kube-system/karpenter-leader-election")["spec"]["holderIdentity"]), "");
+    assert_eq!(text(&cluster.get("Lease", LEASE)["spec"]["holderIdentity"]), "");
     for old in &before {
         let (kind, name) = (text(&old["kind"]), name_of(old));
         assert_holds(&cluster.get(kind, name), old, &format!("{kind} {name} "));
@@ -75,6 +77,27 @@ fn karpenters_objects_are_adopted_as_they_are_and_left_as_it_accepts_them() {
     eventually_eq("an adopted claim still drifts", PATIENCE, "NodePoolDrifted", || {
         condition(&claim(SOUND[0]), "Drifted")["reason"].clone()
     });
+}
+
+#[test]
+fn a_leader_that_stops_leaves_no_node_held_for_steering() {
+    let cluster = Cluster::with(&["--no-controller-manager"]);
+    // Nobody lifts this taint, so the node is held for as long as steering allows.
+    let slow = "template: {spec: {startupTaints: [{key: example.com/booting, effect: NoSchedule}]}}";
+    cluster.apply_all([class("default"), pool("main", slow), pod("web", "1", "")]);
+    let has_taint = |key: &str, effect: &str| {
+        let nodes = cluster.list("Node");
+        let mut taints = nodes.iter().filter_map(|node| node["spec"]["taints"].as_array()).flatten();
+        taints.any(|taint| taint["key"] == key && taint["effect"] == effect)
+    };
+    let mut controller = cluster.controller().start();
+    eventually("the node is held", PATIENCE, || has_taint(UNREGISTERED, "NoSchedule"));
+
+    assert!(controller.stop().success());
+    assert!(!has_taint(UNREGISTERED, "NoSchedule") && !has_taint(UNREGISTERED, "NoExecute"));
+    assert!(has_taint("example.com/booting", "NoSchedule"));
+    assert_eq!(condition(&cluster.list("NodeClaim")[0], "Registered")["status"], "True");
+    assert_eq!(text(&cluster.get("Lease", LEASE)["spec"]["holderIdentity"]), "");
 }
 
 /// As a later Karpenter's CRDs would, these admit fields that ours do not.

@@ -1,0 +1,42 @@
+//! Why a launched machine is not a working node.
+
+use std::time::Duration;
+
+use crate::model::Taint;
+
+/// What keeps a registered node from counting as initialised.
+#[derive(Clone, Copy, Debug)]
+pub enum StartupObstacle<'a> {
+    NotReady,
+    StartupTaint(&'a Taint),
+    EphemeralTaint(&'a Taint),
+    MissingResource(&'a str),
+}
+
+impl StartupObstacle<'_> {
+    /// Karpenter's reason for the `Initialized` condition.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NotReady => "NodeNotReady",
+            Self::StartupTaint(_) => "StartupTaintsExist",
+            Self::EphemeralTaint(_) => "KnownEphemeralTaintsExist",
+            Self::MissingResource(_) => "ResourceNotRegistered",
+        }
+    }
+
+    pub fn message(self) -> String {
+        match self {
+            Self::NotReady => "the node is not Ready".to_owned(),
+            Self::StartupTaint(taint) | Self::EphemeralTaint(taint) => format!("the node still has the taint {taint}"),
+            Self::MissingResource(name) => format!("the node does not offer {name} yet"),
+        }
+    }
+}
+
+pub fn never_registered_message(timeout: Duration) -> String {
+    format!("no node joined the cluster within {}s of the launch", timeout.as_secs())
+}
+
+pub fn never_initialized_message(obstacle: &str) -> String {
+    format!("its node joined the cluster but was never initialized: {obstacle}")
+}
