@@ -1,6 +1,7 @@
 //! Gets the pods off one node, and says what holds those that cannot leave.
 
 pub(super) mod nodes;
+pub(super) mod roll_call;
 
 use std::{
     collections::{HashMap, HashSet},

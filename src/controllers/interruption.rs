@@ -6,12 +6,11 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::{Context, claims, lifecycle};
+use super::{Context, claims, lifecycle, terminate::subjects};
 use crate::{
     api::NodeClaim,
     cloud::{Notice, NoticeKind, Refusal},
-    cluster::{self, ApiError, Subject},
-    convert::Kind,
+    cluster::{self, ApiError},
     model::{CapacityType, Cause, OutageKind, OutageScope, Removal, keys},
     telemetry::{Phase, Repeats},
 };
@@ -104,8 +103,7 @@ fn concerns(notice: &Notice, claim: &NodeClaim) -> bool {
 
 async fn react(cx: &Context, claim: &NodeClaim, kind: NoticeKind, meaning: &Meaning) -> Result<(), ApiError> {
     let node = lifecycle::provider_id(claim).and_then(|id| cx.cluster.store().node_by_provider_id(id).cloned());
-    let subjects = [Some(Subject::of(Kind::NodeClaim, &claim.metadata)), node.map(|node| Subject::node(&node))];
-    for about in subjects.into_iter().flatten() {
+    for about in subjects(Some(claim), node.as_deref()) {
         cx.cluster.event(about, meaning.ends_instance, meaning.event, meaning.detail.to_owned());
     }
     if !meaning.ends_instance {

@@ -14,10 +14,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-pub(super) use self::{
-    emptying::{TAINT_DELAY, subjects},
-    holds::budget_names,
-};
+pub(super) use self::{emptying::subjects, holds::budget_names};
 use self::{ending::Ending, holds::Hold};
 use super::{
     Context, Error, claims,
@@ -82,6 +79,11 @@ impl Memory {
     }
 }
 
+/// The cause that was put on the claim when its removal was decided. Someone else's deletion leaves none.
+pub(super) fn recorded_removal(claim: &NodeClaim) -> Option<Removal> {
+    convert::annotation(&claim.metadata, keys::REMOVAL)
+}
+
 fn is_ending(claim: &NodeClaim) -> bool {
     lifecycle::is_deleting(claim) && claim.finalizers().iter().any(|name| name == keys::TERMINATION_FINALIZER)
 }
@@ -128,8 +130,7 @@ impl Task {
     /// Its instance goes whatever happens, so its drain does not wait for a fresh view.
     fn is_interrupted(&self) -> bool {
         let Self::DeletedClaim(claim) = self else { return false };
-        let removal = convert::annotation::<Option<Removal>>(&claim.metadata, keys::REMOVAL);
-        removal.is_some_and(|removal| removal.cause == Cause::Interrupted)
+        recorded_removal(claim).is_some_and(|removal| removal.cause == Cause::Interrupted)
     }
 
     fn pool(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::future::join_all;
 use tokio::{
     sync::MutexGuard,
     time::{Instant, sleep, timeout},
@@ -10,7 +10,7 @@ use tokio::{
 use tracing::{Instrument, Span};
 
 use super::{
-    CONCURRENCY, CONTROLLER, View, compute, fresh_snapshot,
+    CONTROLLER, View, compute, fresh_snapshot,
     marks::{self, Abandoned},
 };
 use crate::{
@@ -18,9 +18,8 @@ use crate::{
     controllers::{
         Context,
         claims::{self, Assumed},
-        drain::nodes,
+        drain::{nodes::TAINT_DELAY, roll_call::RollCall},
         lifecycle,
-        terminate::TAINT_DELAY,
     },
     disruption::{self, Blocker, Move, Options},
     explain,
@@ -147,6 +146,8 @@ impl Execution {
         // The machines that dropped out, and those whose deletion fails, are untainted by the next sweep.
         if let Err(error) = remove_machines(&cx, &confirmed).await {
             span(&confirmed).in_scope(|| tracing::warn!(%error, "could not delete every nodeclaim of a move"));
+            // Machines without pods do not rest, so the next pass would list and try them again at once.
+            sleep(cx.settings.disruption_interval).await;
             return Lesson::Failed;
         }
         if !confirmed.needs_room() {
@@ -160,10 +161,13 @@ impl Execution {
     /// Waits for the replacements, and gives the machines to delete with the snapshot that they were judged on.
     async fn confirmation(&self, cx: &Context) -> Result<(Snapshot, Move), Setback> {
         let (began, patience) = (Instant::now(), cx.settings.launch_timeout + cx.settings.registration_timeout);
+        let (mut unlisted, mut roll_call) = (self.step.machines.clone(), RollCall::default());
         sleep(TAINT_DELAY).await;
         while began.elapsed() < patience {
-            if self.is_ready(cx).await?
-                && let Some(snapshot) = fresh_snapshot(cx)
+            // The lists can take long, so the replacements are looked at again after them.
+            if self.view_with_replacements(cx)?.is_some()
+                && self.knows_every_pod(cx, &mut unlisted, &mut roll_call).await
+                && let Some(snapshot) = self.view_with_replacements(cx)?
             {
                 let (options, step, replacements) = (self.options, self.step.clone(), self.replacements.clone());
                 let verdict = compute(move || {
@@ -176,15 +180,33 @@ impl Execution {
         Err(Setback::TimedOut)
     }
 
-    /// Whether the replacements are up, and the store has every pod that reached the old machines before their taint.
-    async fn is_ready(&self, cx: &Context) -> Result<bool, Setback> {
-        let are_up = fresh_snapshot(cx).map(|snapshot| disruption::replacements_ready(&snapshot, &self.replacements));
-        if !are_up.unwrap_or(Ok(false)).map_err(Setback::Blocked)? {
-            return Ok(false);
+    /// A fresh snapshot, if the replacements are up in it.
+    fn view_with_replacements(&self, cx: &Context) -> Result<Option<Snapshot>, Setback> {
+        let Some(snapshot) = fresh_snapshot(cx) else { return Ok(None) };
+        let are_up = disruption::replacements_ready(&snapshot, &self.replacements).map_err(Setback::Blocked)?;
+        Ok(are_up.then_some(snapshot))
+    }
+
+    /// Whether the store has every pod that reached the old machines before their taint. Each that passes leaves
+    /// `unlisted`. They are listed one at a time, so that a large move keeps no drain waiting for its own list.
+    async fn knows_every_pod(
+        &self,
+        cx: &Context,
+        unlisted: &mut Vec<Arc<MachineFacts>>,
+        roll_call: &mut RollCall,
+    ) -> bool {
+        while let Some(facts) = unlisted.last().cloned() {
+            match roll_call.is_complete(cx, &facts.name).await {
+                Ok(true) => drop(unlisted.pop()),
+                Ok(false) => break,
+                Err(error) => {
+                    span(&self.step).in_scope(|| tracing::warn!(%error, "could not list the pods of a move's node"));
+                    sleep(cx.settings.disruption_interval).await;
+                    break;
+                }
+            }
         }
-        let checks: Vec<_> = self.step.machines.iter().map(|facts| nodes::knows_every_pod(cx, &facts.name)).collect();
-        let answers: Vec<_> = stream::iter(checks).buffer_unordered(CONCURRENCY).collect().await;
-        Ok(answers.into_iter().all(|answer| answer.unwrap_or(false)))
+        unlisted.is_empty()
     }
 
     async fn call_off(self, cx: &Context, setback: &Setback) -> Lesson {

@@ -15,9 +15,9 @@ use crate::{
         Context, claims,
         drain::nodes,
         lifecycle::{self, INITIALIZED},
-        terminate::subjects,
+        terminate::{recorded_removal, subjects},
     },
-    convert::{self, Kind, NodeRecord},
+    convert::{Kind, NodeRecord},
     disruption::Move,
     explain,
     model::{Cause, DisruptionReason, Removal, Timestamp, has_passed, keys},
@@ -134,7 +134,7 @@ impl Abandoned {
 async fn unmark(cx: &Context, (claim, node): &Pair, why: &str) -> Result<(), ApiError> {
     let name = claim.name_any();
     // A cause that was recorded for a deletion that never happened would be taken for that of the next one.
-    let recorded = convert::annotation::<Option<Removal>>(&claim.metadata, keys::REMOVAL);
+    let recorded = recorded_removal(claim);
     if recorded.is_some_and(|removal| matches!(removal.cause, Cause::Empty | Cause::Drifted | Cause::Underutilized)) {
         let metadata =
             json!({ "resourceVersion": claim.metadata.resource_version, "annotations": { (keys::REMOVAL): null } });

@@ -1,16 +1,18 @@
 //! What moves and terminations do to a Node.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::{
     cluster::ApiError,
     controllers::{Context, register::node_edits},
-    convert::{self, Kind, NodeRecord},
-    model::{Effect, Pod, Taint, keys},
+    convert::{Kind, NodeRecord},
+    model::{Effect, Taint, keys},
 };
 
+/// How long kube-scheduler may go on binding pods to a node after its taint.
+pub const TAINT_DELAY: Duration = Duration::from_secs(1);
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub fn is_tainted(node: &NodeRecord) -> bool {
@@ -54,34 +56,6 @@ pub async fn release(cx: &Context, node: &NodeRecord) -> Result<(), ApiError> {
     .await
 }
 
-/// Whether the store has every unfinished pod of the node. One may be bound or annotated as do-not-disrupt just before
-/// the taint, and not be seen yet.
-pub async fn knows_every_pod(cx: &Context, node: &str) -> Result<bool, ApiError> {
-    let selector = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-    let live = cx.cluster.list(Kind::Pod, Some(&selector)).await?;
-    let known = cx.cluster.store().pods_on(node);
-    Ok(live.iter().all(|pod| is_known(pod, &known)))
-}
-
-fn is_known(live: &Value, known: &[Arc<Pod>]) -> bool {
-    convert::pod(live)
-        .is_ok_and(|live| known.iter().any(|pod| pod.uid == live.uid && pod.protection == live.protection))
-}
-
 fn without(list: &Value, is_unwanted: impl Fn(&Value) -> bool) -> Vec<Value> {
     list.as_array().into_iter().flatten().filter(|item| !is_unwanted(item)).cloned().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pod_is_known_only_with_its_present_protection() {
-        let pod = |uid: &str, annotations: Value| json!({ "metadata": { "name": "a", "uid": uid, "annotations": annotations }, "spec": { "containers": [] } });
-        let known = [Arc::new(convert::pod(&pod("1", json!({}))).unwrap())];
-        assert!(is_known(&pod("1", json!({})), &known));
-        assert!(!is_known(&pod("2", json!({})), &known));
-        assert!(!is_known(&pod("1", json!({ (keys::DO_NOT_DISRUPT): "true" })), &known));
-    }
 }

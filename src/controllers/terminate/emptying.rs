@@ -11,7 +11,7 @@ use crate::{
     cluster::{self, ApiError, Subject},
     controllers::{
         Context, claims,
-        drain::{Drain, nodes},
+        drain::{Drain, nodes, roll_call::RollCall},
         lifecycle,
     },
     convert::{Kind, NodeRecord},
@@ -23,14 +23,13 @@ use crate::{
 
 pub const DRAINED: &str = "Drained";
 const VOLUMES_DETACHED: &str = "VolumesDetached";
-/// How long kube-scheduler may go on binding pods to a node after its taint.
-pub const TAINT_DELAY: Duration = Duration::from_secs(1);
 /// Detaching takes a few seconds when all is well.
 const USUAL_DETACHMENT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Emptying {
     drain: Drain,
+    roll_call: RollCall,
     closed: Option<Instant>,
     drained: Option<Instant>,
     repeats: Repeats,
@@ -67,7 +66,8 @@ impl Emptying {
             None => {
                 self.set_hold(cx, node, claim, None);
                 // Asked in this order, so that a pod which the store has only just heard of gets its turn.
-                let is_settled = closed.elapsed() >= TAINT_DELAY && nodes::knows_every_pod(cx, &node.name).await?;
+                let is_settled =
+                    closed.elapsed() >= nodes::TAINT_DELAY && self.roll_call.is_complete(cx, &node.name).await?;
                 if !is_settled || self.drain.step(cx, node, removal, deadline).await.remaining > 0 {
                     return Ok(false);
                 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     IDLE, POLL, age,
     emptying::{self, DRAINED, Emptying},
-    release_node,
+    recorded_removal, release_node,
 };
 use crate::{
     api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
@@ -20,7 +20,7 @@ use crate::{
         lifecycle::{self, LAUNCHED},
         register,
     },
-    convert::{self, Kind, NodeRecord},
+    convert::{Kind, NodeRecord},
     explain,
     model::{Cause, Removal, has_passed, keys},
 };
@@ -48,7 +48,7 @@ impl Ending {
         let provider_id = lifecycle::provider_id(claim);
         let node = provider_id.and_then(|id| cx.cluster.store().node_by_provider_id(id).cloned());
         let node = node.as_deref();
-        let recorded = convert::annotation::<Option<Removal>>(&claim.metadata, keys::REMOVAL);
+        let recorded = recorded_removal(claim);
         let is_ours = recorded.is_some();
         let removal = recorded.unwrap_or(Removal { cause: Cause::DeletedExternally, detail: String::new() });
         self.announce(cx, claim, node, &removal, is_ours);
