@@ -32,6 +32,16 @@ fn pod_budget(app: &str, max_unavailable: usize) -> Value {
     })
 }
 
+/// Named after its volume.
+fn attachment(volume: &str, node: &str) -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "VolumeAttachment",
+        "metadata": {"name": volume},
+        "spec": {"attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": volume}},
+    })
+}
+
 fn protected(pod: Value) -> Value {
     merged(pod, "metadata: {annotations: {karpenter.sh/do-not-disrupt: 'true'}}")
 }
@@ -132,7 +142,7 @@ fn a_blocked_drain_is_easy_to_find_holds_up_no_other_and_ends_with_the_grace_per
         protected(pod("job", "3", &on("brief"))),
     ]);
     let [strict_pod, held_node, held_claim] = home_of(&cluster, "strict");
-    let ([_, _, free_claim], [_, _, brief_claim]) = (home_of(&cluster, "free"), home_of(&cluster, "job"));
+    let ([_, free_node, free_claim], [_, _, brief_claim]) = (home_of(&cluster, "free"), home_of(&cluster, "job"));
     let blocks = |claim: &str| -> Vec<Value> {
         controller.lines("drain is blocked").into_iter().filter(|line| line["nodeclaim"] == claim).collect()
     };
@@ -157,8 +167,19 @@ fn a_blocked_drain_is_easy_to_find_holds_up_no_other_and_ends_with_the_grace_per
     let why = why_node(&cluster, &held_node);
     assert!(why.contains("draining") && names_both(&why), "{why}");
 
+    // This node's pod leaves at once, and only its volume holds it.
+    cluster.apply(attachment("data", &free_node));
     cluster.delete("NodeClaim", &free_claim);
+    let blocked_by_volume = [("nodepool", "other"), ("reason", "volumes")];
+    controller.await_metric(DRAINS_BLOCKED, &blocked_by_volume, 1.0);
+    let (waiting, attached) = (cluster.get("NodeClaim", &free_claim), "1 volume still attached: data");
+    assert_eq!(condition(&waiting, "Drained")["status"], "True");
+    assert_eq!(condition(&waiting, "VolumesDetached")["message"], attached);
+    eventually("an event names the volume", PATIENCE, || cluster.has_event("Node", &free_node, attached));
+    assert_eq!(blocks(&free_claim)[0]["reason"], "volumes");
+    cluster.delete("VolumeAttachment", "data");
     assert_removed(&cluster, &controller, &free_claim, "deleted_externally", "");
+    controller.await_metric(DRAINS_BLOCKED, &blocked_by_volume, 0.0);
     cluster.await_running("app=free", 1);
 
     assert_removed(&cluster, &controller, &brief_claim, "expired", "expireAfter of 20s");
