@@ -45,9 +45,12 @@ fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), InputError> {
     let mut paths: Vec<_> = entries.map_err(unreadable(folder))?.iter().map(fs::DirEntry::path).collect();
     paths.sort();
     for path in paths {
-        // Hidden folders hold other tools' settings, and a link to a folder could lead in a circle.
-        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        if path.is_dir() && !path.is_symlink() && !hidden {
+        // Hidden files and folders hold other tools' settings.
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            continue;
+        }
+        // A link to a folder could lead in a circle.
+        if path.is_dir() && !path.is_symlink() {
             walk(&path, files)?;
         } else if path.is_file() && path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json") {
             files.push(path);

@@ -57,6 +57,19 @@ impl Manifests {
                         *class = Arc::new(ClassRecord::new(merged));
                     }
                 }
+                // A manifest does not say what the cluster has since worked out, and applying it undoes none of that.
+                Record::VolumeClaim(claim) if claim.volume.is_none() => {
+                    if let Some(Record::VolumeClaim(live)) = store.record(id.kind, &id.namespace, &id.name)
+                        && live.volume.is_some()
+                    {
+                        *claim = Arc::clone(live);
+                    }
+                }
+                Record::PodBudget(budget) if !budget.never_allows => {
+                    if let Some(Record::PodBudget(live)) = store.record(id.kind, &id.namespace, &id.name) {
+                        Arc::make_mut(budget).disruptions_allowed = live.disruptions_allowed;
+                    }
+                }
                 _ => {}
             }
             store.insert(id, record, now);

@@ -115,6 +115,19 @@ fn over_a_cluster_the_live_replica_count_applies() {
 }
 
 #[test]
+fn over_a_cluster_a_claim_stays_bound_and_a_budget_keeps_its_allowance() {
+    let claim = |spec: &str| format!("{{kind: PersistentVolumeClaim, metadata: {{name: data}}, spec: {{{spec}}}}}");
+    let budget = |rest: &str| format!("{{kind: PodDisruptionBudget, metadata: {{name: web}}, {rest}}}");
+    let mut store = store(Mode::Reader);
+    store.apply(Kind::PersistentVolumeClaim, &yaml(&claim("volumeName: pv-1")), NOW).unwrap();
+    store.apply(Kind::PodDisruptionBudget, &yaml(&budget("status: {disruptionsAllowed: 2}")), NOW).unwrap();
+    let files = stream(&[&claim("storageClassName: gp3"), &budget("spec: {maxUnavailable: 2}")]);
+    let snapshot = laid_over(store, Manifests::parse("in.yaml", &files).unwrap());
+    assert_eq!(snapshot.storage.claims.values().next().unwrap().volume.as_deref(), Some("pv-1"));
+    assert_eq!(snapshot.pod_budgets[0].disruptions_allowed, 2);
+}
+
+#[test]
 fn classes_are_applied_as_admission_would() {
     let snapshot = snapshot(&stream(&[
         &pod("a", "priorityClassName: high, runtimeClassName: vm"),
@@ -138,6 +151,7 @@ fn reads_folders_and_utf_16() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("nested")).unwrap();
     fs::write(folder.path().join("README.md"), "not a manifest").unwrap();
+    fs::write(folder.path().join(".pre-commit-config.yaml"), "repos: []").unwrap();
     fs::write(folder.path().join("a.yaml"), pod("a", "")).unwrap();
     let wide: Vec<u8> = format!("\u{feff}{}", pod("b", "")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     fs::write(folder.path().join("nested/b.yml"), wide).unwrap();

@@ -129,7 +129,8 @@ impl<'de> Visitor<'de> for Builder<'_> {
         while let Some(key) = access.next_key::<String>()? {
             self.spend::<A::Error>(key.len())?;
             // Charts repeat labels, and the last one wins. But a second object must not swallow the first.
-            if key == "kind" && fields.contains_key("kind") && fields.contains_key("metadata") {
+            let has = |field: &str| fields.contains_key(field);
+            if key == "kind" && has("kind") && (has("metadata") || has("items")) {
                 return Err(de::Error::custom("a `---` is missing between two objects in the document"));
             }
             match (key == "<<", access.next_value_seed(self)?) {
@@ -178,6 +179,7 @@ mod tests {
     fn common_slips_are_named() {
         for (text, hint) in [
             ("kind: Pod\nmetadata: {}\nkind: Pod\nmetadata: {}\n", "`---` is missing"),
+            ("kind: List\nitems: []\nkind: List\nitems: []\n", "`---` is missing"),
             ("metadata:\n\tname: a\n", "not tabs"),
             ("metadata:\n  name: {{ .Release.Name }}\n", "helm template"),
         ] {
