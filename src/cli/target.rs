@@ -21,20 +21,21 @@ const KINDS: [(&str, Option<&str>); 9] = [
     ("NodeClaim", None),
 ];
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct Target<'a> {
-    /// One of `KINDS`; else, as it was typed, another kind of controller or the namespace of a pod.
+    /// One of `KINDS`; else, as it was typed, another kind of controller.
     kind: &'a str,
+    /// What stood before the name, which may also be the namespace of a pod.
+    prefix: &'a str,
     name: &'a str,
 }
 
 impl<'a> Target<'a> {
     /// Reads `NAME`, `KIND/NAME` or `KIND NAME`.
     pub fn parse(first: &'a str, second: Option<&'a str>) -> Self {
-        let (kind, name) = second.map(|name| (first, name)).or(first.split_once('/')).unwrap_or(("pod", first));
-        let ungrouped = kind.split_once('.').map_or(kind, |(kind, _)| kind);
+        let (prefix, name) = second.map(|name| (first, name)).or(first.split_once('/')).unwrap_or(("Pod", first));
+        let ungrouped = prefix.split_once('.').map_or(prefix, |(kind, _)| kind);
         let known = KINDS.iter().find(|(known, short)| names_kind(ungrouped, known) || *short == Some(ungrouped));
-        Self { kind: known.map_or(ungrouped, |(known, _)| known), name }
+        Self { kind: known.map_or(ungrouped, |(known, _)| known), prefix, name }
     }
 
     pub fn is_machine(&self) -> bool {
@@ -61,7 +62,7 @@ impl<'a> Target<'a> {
             all.iter().copied().filter(|pod| pod.shape.namespace == namespace && self.covers(pod)).collect();
         if found.is_empty() {
             // `namespace/name`, as the other commands print pods.
-            found.extend(all.iter().copied().find(|pod| pod.shape.namespace == self.kind && pod.name == self.name));
+            found.extend(all.iter().copied().find(|pod| pod.shape.namespace == self.prefix && pod.name == self.name));
         }
         if !found.is_empty() {
             return Ok(found);
@@ -115,12 +116,23 @@ mod tests {
 
     #[test]
     fn reads_kubectls_spellings() {
+        let read = |first: &'static str, second: Option<&'static str>| {
+            let target = Target::parse(first, second);
+            (target.kind, target.name)
+        };
         for typed in ["deploy/web", "deployments/web", "Deployment/web", "deployment.apps/web"] {
-            assert_eq!(Target::parse(typed, None), Target { kind: "Deployment", name: "web" });
+            assert_eq!(read(typed, None), ("Deployment", "web"));
         }
-        assert_eq!(Target::parse("sts", Some("db")), Target { kind: "StatefulSet", name: "db" });
-        assert_eq!(Target::parse("web-0", None), Target { kind: "Pod", name: "web-0" });
+        assert_eq!(read("sts", Some("db")), ("StatefulSet", "db"));
+        assert_eq!(read("web-0", None), ("Pod", "web-0"));
         assert!(Target::parse("no/ip-10-0-0-1.ec2.internal", None).is_machine());
+    }
+
+    #[test]
+    fn a_namespace_may_be_named_like_a_kind() {
+        let shape = Arc::new(PodShape { namespace: "jobs".into(), ..PodShape::default() });
+        let pod = Arc::new(Pod { name: "w-0".into(), shape, ..Pod::default() });
+        assert_eq!(Target::parse("jobs/w-0", None).pods(&[&pod], "default").unwrap(), [&pod]);
     }
 
     #[test]

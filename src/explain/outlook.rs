@@ -181,8 +181,8 @@ fn outlook(pod: &Pod, fate: Fate<'_>) -> Outlook {
 }
 
 fn shuns_pools(pod: &Pod) -> bool {
-    let requirements = pod.shape.node_terms.requirements();
-    requirements.filter(|wanted| wanted.key == keys::NODE_POOL).any(|wanted| wanted.test == Test::DoesNotExist)
+    let mut terms = pod.shape.node_terms.0.iter();
+    terms.all(|term| term.0.iter().any(|wanted| wanted.key == keys::NODE_POOL && wanted.test == Test::DoesNotExist))
 }
 
 fn node_of<'a>(pod: &'a Pod, fate: Fate<'a>) -> Option<&'a str> {
@@ -261,7 +261,7 @@ fn is_long_waiting(snapshot: &Snapshot, pod: &Pod) -> bool {
 mod tests {
     use super::*;
     use crate::{
-        model::{Machine, OutageScope, Timestamp},
+        model::{Machine, NodeTerms, OutageScope, PodShape, Requirement, Selector, Timestamp},
         scheduling::Placement,
     };
 
@@ -278,6 +278,16 @@ mod tests {
         ];
         for (pod, expected) in cases {
             assert_eq!(outlook(&pod, Fate::NotPending), expected);
+        }
+    }
+
+    #[test]
+    fn a_pod_is_unmanaged_only_if_every_term_shuns_the_pools() {
+        let outside = || Selector(vec![Requirement { key: keys::NODE_POOL.into(), test: Test::DoesNotExist }]);
+        let inside = Selector(vec![Requirement::equals(keys::NODE_POOL, "x86")]);
+        for (terms, expected) in [(vec![outside()], Outlook::Unmanaged), (vec![outside(), inside], Outlook::NotTried)] {
+            let shape = Arc::new(PodShape { node_terms: NodeTerms(terms), ..PodShape::default() });
+            assert_eq!(outlook(&Pod { shape, ..Pod::default() }, Fate::NotPending), expected);
         }
     }
 
