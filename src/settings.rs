@@ -6,6 +6,8 @@ use clap::{Arg, ArgAction, Args, ValueEnum, builder::BoolishValueParser};
 
 use crate::{model::Policies, units::duration::parse_duration};
 
+/// What the commands that read no settings assume.
+pub const DEFAULT_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const IMPLEMENTED_GATES: [&str; 1] = ["SpotToSpotConsolidation"];
 
 const AWS: &str = "AWS";
@@ -205,10 +207,7 @@ impl Settings {
     }
 
     pub fn policies(&self) -> Policies {
-        Policies {
-            ignore_preferences: self.preference_policy == PreferencePolicy::Ignore,
-            relax_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
-        }
+        policies(self.preference_policy, self.min_values_policy)
     }
 
     pub fn lease_name(&self) -> &str {
@@ -237,6 +236,13 @@ impl Settings {
         let gates = self.feature_gates.iter().chain(&other.aws_feature_gates).flat_map(|gates| &gates.0);
         let gates = gates.map(|(name, on)| (name.as_str(), *on && !IMPLEMENTED_GATES.contains(&name.as_str())));
         settings.into_iter().chain(gates).filter(|(_, asked)| *asked).map(|(name, _)| name.to_owned()).collect()
+    }
+}
+
+pub fn policies(preference: PreferencePolicy, min_values: MinValuesPolicy) -> Policies {
+    Policies {
+        ignore_preferences: preference == PreferencePolicy::Ignore,
+        relax_min_values: min_values == MinValuesPolicy::BestEffort,
     }
 }
 
@@ -286,11 +292,11 @@ fn fraction(text: &str) -> Result<f64, String> {
     number_up_to(1.0, text)
 }
 
-fn percent(text: &str) -> Result<f64, String> {
+pub fn percent(text: &str) -> Result<f64, String> {
     number_up_to(100.0, text)
 }
 
-fn dollars(text: &str) -> Result<f64, String> {
+pub fn dollars(text: &str) -> Result<f64, String> {
     number_up_to(1_000.0, text)
 }
 
@@ -299,6 +305,7 @@ mod tests {
     use clap::{Command, FromArgMatches};
 
     use super::*;
+    use crate::{disruption, units::Price};
 
     /// Without variables, so that the test's own environment plays no part.
     fn command() -> Command {
@@ -330,6 +337,14 @@ mod tests {
         for flags in ["--gc-interval 0s", "--vm-memory-overhead-percent 7.5", "--feature-gates NodeRepair"] {
             assert!(parse(flags).is_err(), "{flags}");
         }
+    }
+
+    #[test]
+    fn the_reading_commands_assume_the_controllers_defaults() {
+        let (settings, assumed) = (parse("").unwrap(), disruption::Options::default());
+        assert_eq!(settings.registration_timeout, DEFAULT_REGISTRATION_TIMEOUT);
+        assert_eq!(settings.consolidation_min_saving_percent, assumed.min_saving_percent);
+        assert_eq!(Price::from_dollars(settings.consolidation_min_hourly_saving), assumed.min_hourly_saving);
     }
 
     #[test]

@@ -1,13 +1,8 @@
 //! What `plan`, `why` and `status` look at: files, a cluster or one over the other, and the plan for it.
 
-use std::{collections::BTreeSet, panic, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeSet, panic, path::PathBuf, sync::Arc, thread};
 
-use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
-};
-
-use super::{Error, Globals, block_on, catalogs, output::OutputArgs, screen};
+use super::{Error, Globals, block_on, catalogs, output::OutputArgs, screen, unserved};
 use crate::{
     cloud::ec2::ShapeSettings,
     cluster::{self, ApiError},
@@ -16,18 +11,12 @@ use crate::{
     input::{self, Manifests},
     model::{Catalog, Policies, Snapshot},
     scheduling::{self, Plan},
-    settings::{MinValuesPolicy, PreferencePolicy},
+    settings::{self, DEFAULT_REGISTRATION_TIMEOUT, MinValuesPolicy, PreferencePolicy},
     state::{self, Mode, Store},
     units::Price,
 };
 
 pub const DEFAULT_NAMESPACE: &str = "default";
-/// The controller's default.
-const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// Group, version and kind of what Karpenter acts on and headroom does not.
-const UNSERVED_KINDS: [(&str, &str, &str); 2] =
-    [("karpenter.sh", "v1alpha1", "NodeOverlay"), ("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer")];
-const UNSERVED_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -70,18 +59,14 @@ impl QueryArgs {
 #[derive(clap::Args)]
 pub struct ConsolidationArgs {
     /// The least saving, in percent, for which nodes are replaced [default: the controller's]
-    #[arg(long, value_name = "PERCENT", value_parser = amount)]
+    #[arg(long, value_name = "PERCENT", value_parser = settings::percent)]
     consolidation_min_saving_percent: Option<f64>,
     /// The least saving, in US dollars an hour, for which nodes are replaced [default: the controller's]
-    #[arg(long, value_name = "USD", value_parser = amount)]
+    #[arg(long, value_name = "USD", value_parser = settings::dollars)]
     consolidation_min_hourly_saving: Option<f64>,
     /// Replace spot nodes with cheaper spot nodes, as the SpotToSpotConsolidation gate does
     #[arg(long)]
     spot_to_spot: bool,
-}
-
-fn amount(text: &str) -> Result<f64, &'static str> {
-    text.parse::<f64>().ok().filter(|number| (0.0..=f64::MAX).contains(number)).ok_or("not a number of 0 or more")
 }
 
 impl ConsolidationArgs {
@@ -104,6 +89,8 @@ pub struct View {
     pub namespace: String,
     /// What could not be read, or was read past.
     gaps: Vec<String>,
+    /// Of objects in the cluster whose kind headroom does not serve.
+    unserved: Vec<String>,
 }
 
 impl View {
@@ -123,16 +110,13 @@ impl View {
         });
         let (manifests, catalog) = (manifests.transpose()?, catalog.transpose()?);
 
-        let policies = Policies {
-            ignore_preferences: args.preference_policy == PreferencePolicy::Ignore,
-            relax_min_values: args.min_values_policy == MinValuesPolicy::BestEffort,
-        };
+        let policies = settings::policies(args.preference_policy, args.min_values_policy);
         let mode = if config.is_some() { Mode::Reader } else { Mode::Files };
         let mut store = new_store(mode, policies, catalog.unwrap_or_default());
-        let mut gaps = Vec::new();
-        if let Some(config) = config {
-            gaps = block_on(read_cluster(config, manifests.is_some(), &mut store))?;
-        }
+        let (mut gaps, unserved) = match config {
+            Some(config) => block_on(read_cluster(config, manifests.is_some(), &mut store))?,
+            None => (Vec::new(), Vec::new()),
+        };
         let now = cluster::now();
         if let Some(manifests) = manifests {
             gaps.extend(explain::skipped_objects(&manifests));
@@ -143,23 +127,25 @@ impl View {
         }
         let snapshot = store.snapshot(now);
         let plan = scheduling::plan(&snapshot);
-        Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, gaps })))
+        Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, gaps, unserved })))
     }
 
     /// The gaps, and everything that headroom does not support.
     pub fn all_warnings(&self) -> BTreeSet<String> {
         let store = &self.store;
         let mut warnings = explain::unsupported_pods(store.pods().map(Arc::as_ref));
-        warnings.extend(store.pools().filter_map(|pool| explain::unsupported_object(&**pool)));
-        warnings.extend(store.classes().filter_map(|class| explain::unsupported_object(&**class)));
-        warnings.extend(store.capacity_limits().filter_map(|limit| explain::unsupported_object(&**limit)));
-        warnings.extend(self.gaps.iter().cloned());
+        for pool in &self.snapshot.pools {
+            warnings.extend(store.pool(&pool.name).into_iter().flat_map(|object| explain::pool_warnings(object, pool)));
+        }
+        warnings.extend(store.classes().filter_map(|class| explain::refused_object(&**class)));
+        warnings.extend(store.capacity_limits().filter_map(|limit| explain::refused_object(&**limit)));
+        warnings.extend(self.gaps.iter().chain(&self.unserved).cloned());
         warnings
     }
 }
 
 pub fn new_store(mode: Mode, policies: Policies, catalog: Catalog) -> Store {
-    Store::new(state::Options { mode, policies, registration_timeout: REGISTRATION_TIMEOUT }, Arc::new(catalog))
+    Store::new(state::Options { mode, policies, registration_timeout: DEFAULT_REGISTRATION_TIMEOUT }, Arc::new(catalog))
 }
 
 /// Needs a runtime.
@@ -169,23 +155,15 @@ pub fn connect(mut config: kube::Config) -> Result<kube::Client, ApiError> {
     Ok(kube::Client::try_from(config)?)
 }
 
-async fn read_cluster(config: kube::Config, with_workloads: bool, store: &mut Store) -> Result<Vec<String>, Error> {
+/// Returns the gaps, and the warnings of kinds that headroom does not serve.
+async fn read_cluster(
+    config: kube::Config,
+    with_workloads: bool,
+    store: &mut Store,
+) -> Result<(Vec<String>, Vec<String>), Error> {
     let client = connect(config)?;
     let kinds: Vec<_> =
         Kind::WATCHED.into_iter().chain(Kind::UNWATCHED.into_iter().filter(|_| with_workloads)).collect();
-    let (gaps, unserved) = tokio::join!(cluster::load(&client, &kinds, store), unserved_objects(&client));
-    Ok([gaps?, unserved].concat())
-}
-
-/// Most clusters lack these kinds, and most readers the right to list them, so a failure says nothing.
-async fn unserved_objects(client: &kube::Client) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for (group, version, kind) in UNSERVED_KINDS {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-        if let Ok(objects) = cluster::within(UNSERVED_TIMEOUT, api.list_metadata(&ListParams::default())).await {
-            warnings.extend(objects.iter().map(|object| explain::ignored_object(kind, &object.name_any())));
-        }
-    }
-    warnings
+    let (gaps, unserved) = tokio::join!(cluster::load(&client, &kinds, store), unserved::warnings(&client));
+    Ok((gaps?, unserved))
 }

@@ -25,4 +25,6 @@ pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
 pub use startup::{StartupObstacle, never_initialized_message, never_registered_message};
 pub use status::{Scope, Status, status};
-pub use warnings::{dump_gaps, ignored_object, skipped_objects, unsupported_object, unsupported_pods};
+pub use warnings::{
+    dump_gaps, ignored_object, pool_warnings, refused_object, skipped_objects, unchecked_kind, unsupported_pods,
+};

@@ -4,16 +4,46 @@ use std::collections::BTreeSet;
 
 use super::text;
 use crate::{
-    api::validate::{self, Validate},
+    api::{
+        NodePool,
+        validate::{self, Objection, Validate},
+    },
     input::{Manifests, Skip},
-    model::{Pod, Snapshot},
+    model::{NotReady, Pod, Pool, Snapshot, keys},
+    units::window::Window,
 };
 
-/// A warning if a pool, class or CapacityLimit uses such a field.
-pub fn unsupported_object<K: Validate + kube::Resource<DynamicType = ()>>(object: &K) -> Option<String> {
-    let field = validate::unsupported(object)?;
+/// A warning if the controller would refuse a class or a CapacityLimit.
+pub fn refused_object<K: Validate + kube::Resource<DynamicType = ()>>(object: &K) -> Option<String> {
     let name = object.meta().name.as_deref().unwrap_or_default();
-    Some(format!("{} {name} uses {field}, which headroom does not support", K::kind(&())))
+    let clause = match validate::objection(object)? {
+        Objection::Unsupported(field) => uses_unsupported(&field),
+        Objection::Invalid(fault) => format!("is invalid: {fault}"),
+    };
+    Some(format!("{} {name} {clause}", K::kind(&())))
+}
+
+/// Why the controller would refuse a pool, and what it would not do as written. `pool` is `object` in a snapshot.
+pub fn pool_warnings(object: &NodePool, pool: &Pool) -> Vec<String> {
+    let mut clauses: Vec<_> = validate::unsupported(object).iter().map(|field| uses_unsupported(field)).collect();
+    if let Some(NotReady::Invalid(fault)) = &pool.not_ready {
+        clauses.push(format!("is invalid: {fault}"));
+    }
+    for (key, _) in pool.min_values.iter().filter(|(key, fewest)| *fewest > 1 && !keys::is_decided_by_type(key)) {
+        clauses.push(format!("sets minValues on {key}, which headroom does not enforce"));
+    }
+    for budget in &object.spec.disruption.budgets {
+        if let (Some(schedule), Some(duration)) = (&budget.schedule, &budget.duration)
+            && let Err(error) = Window::parse(schedule, duration)
+        {
+            clauses.push(format!("has a disruption budget that lets no node go at any time: {error}"));
+        }
+    }
+    clauses.iter().map(|clause| format!("NodePool {} {clause}", pool.name)).collect()
+}
+
+fn uses_unsupported(field: &str) -> String {
+    format!("uses {field}, which headroom does not support")
 }
 
 /// One warning for each workload, running or not, that headroom could not launch a node for.
@@ -28,6 +58,11 @@ pub fn unsupported_pods<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Str
 /// For an object of one of Karpenter's kinds that headroom does not serve.
 pub fn ignored_object(kind: &str, name: &str) -> String {
     format!("{kind} {name} has no effect: headroom does not support this kind")
+}
+
+/// For such a kind, when the cluster has it but its objects could not be listed.
+pub fn unchecked_kind(kind: &str, cause: &str) -> String {
+    format!("could not look for {kind} objects, which headroom does not support: {cause}")
 }
 
 /// What was read past in some files, one warning for each kind.

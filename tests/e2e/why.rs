@@ -84,6 +84,7 @@ fn a_reader_learns_why_pods_wait_and_what_to_do() {
     a_slip_is_the_workloads_fault(&reader);
     a_slow_node_is_on_its_way(&reader);
     a_shortage_that_the_controller_met_is_seen(&reader);
+    plan_warns_of_overlays_or_that_it_cannot_see_them(&reader);
     assert_eq!(cluster.writes_by("system:serviceaccount:default:reader"), Vec::<Value>::new());
 }
 
@@ -147,4 +148,30 @@ fn a_shortage_that_the_controller_met_is_seen(reader: &Reader<'_>) {
     let answer = reader.await_answer("unlucky", "reason", "capacity");
     assert_eq!(answer["owner"], "operator");
     assert_has(text(&answer["message"]), &["InsufficientInstanceCapacity"]);
+}
+
+const OVERLAY_CRD: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: nodeoverlays.karpenter.sh}
+spec:
+  group: karpenter.sh
+  scope: Cluster
+  names: {kind: NodeOverlay, plural: nodeoverlays}
+  versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
+
+fn plan_warns_of_overlays_or_that_it_cannot_see_them(reader: &Reader<'_>) {
+    let cluster = reader.cluster;
+    let warnings = |asker: &Reader<'_>| asker.json(&["plan", "--no-consolidation"])["warnings"].to_string();
+    assert_eq!(warnings(reader), "[]");
+
+    cluster.apply(OVERLAY_CRD);
+    let overlay =
+        json!({ "apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": { "name": "deal" } });
+    eventually("the overlay exists", PATIENCE, || {
+        cluster.request("POST", "/apis/karpenter.sh/v1alpha1/nodeoverlays", &overlay).is_ok()
+    });
+    eventually("the reader is told", PATIENCE, || warnings(reader).contains("could not look for NodeOverlay"));
+    let administrator = Reader { cluster, kubeconfig: cluster.path("kubeconfig") };
+    assert_has(&warnings(&administrator), &["NodeOverlay deal has no effect"]);
 }
