@@ -1,0 +1,11 @@
+//! The binary as a user meets it, on files alone: no cluster, no cloud and an empty environment.
+
+mod catalog;
+mod desk;
+mod input;
+mod manifests;
+mod plan;
+mod published;
+mod shell;
+mod status;
+mod why;

@@ -1,0 +1,55 @@
+//! `headroom why`: its answers and its fixes.
+
+use serde_json::json;
+
+use crate::{
+    desk::{ask, assert_has},
+    manifests::{EMPTY_NODE, blocked, open_pool, tainted_pool, web},
+};
+
+#[test]
+fn why_gives_the_patch_for_a_limit_and_aims_it_at_the_same_cluster() {
+    let patch = r#"kubectl patch nodepool main --type merge -p '{"spec":{"limits":{"cpu":"12"}}}' --context=prod"#;
+    let text = ask("why deploy/web --context prod -f", blocked()).text();
+    assert_has(&text, &["no node is coming", "operator", patch, "+$0.25/h", "a node will be launched"]);
+    assert!(text.find("LimitExceeded") < text.find("TaintNotTolerated"), "{text}");
+
+    let groups = &ask("why -o json -f", blocked()).json()["groups"];
+    assert_eq!((&groups[0]["state"], &groups[0]["owner"]), (&json!("no_node_coming"), &json!("operator")));
+    assert_eq!(groups[1]["state"], "will_launch");
+}
+
+#[test]
+fn the_toleration_that_why_prints_gets_the_pod_a_node() {
+    let answer = ask("why web-0 -o json -f", [tainted_pool(), web(1, "")].concat()).json();
+    let toleration = answer["groups"][0]["fixes"][0]["podSpec"].as_str().unwrap();
+    assert_eq!(ask("plan --check", [tainted_pool(), web(1, toleration)].concat()).code, Some(0));
+}
+
+#[test]
+fn why_offers_no_toleration_that_would_not_help() {
+    let text = ask("why -f", [tainted_pool(), web(1, "nodeSelector: {team: search}")].concat()).text();
+    assert_has(&text, &["a toleration is not enough", "team=search"]);
+}
+
+#[test]
+fn why_corrects_slips_in_labels_and_names() {
+    for (selector, meant) in [("{taem: payments}", "did you mean team?"), ("{team: paymnets}", "team=payments?")] {
+        let text = ask("why -f", [open_pool(), web(1, &format!("nodeSelector: {selector}"))].concat()).text();
+        assert_has(&text, &["workload's owner", meant]);
+    }
+    ask("why deploy/wbe -f", blocked()).assert_fails_with(&["did you mean deployment/web?"]);
+    ask("why node/idel -f", open_pool() + EMPTY_NODE).assert_fails_with(&["did you mean idle?"]);
+}
+
+#[test]
+fn why_knows_gates_room_on_nodes_and_nodes() {
+    let state = |input: &[&str]| ask("why -o json -f", input.concat()).json()["groups"][0]["state"].clone();
+    let gated = "---\napiVersion: v1\nkind: Pod\nmetadata: {name: held}\n\
+                 spec: {schedulingGates: [{name: quota}], containers: [{name: main, image: pause}]}\n";
+    assert_eq!(state(&[&open_pool(), gated]), "gated");
+    assert_eq!(state(&[&open_pool(), EMPTY_NODE, &web(1, "")]), "fits_existing_node");
+
+    let node = ask("why node/idle -o json -f", open_pool() + EMPTY_NODE).json();
+    assert_eq!((&node["nodePool"], &node["hourlyCost"]), (&json!("main"), &json!(0.25)));
+}
