@@ -83,6 +83,9 @@ pub struct Cap {
     pub admitted: Quantity,
 }
 
+/// What is left of each of the ledger's caps. `None` is a cap that is not enforced.
+pub type Rooms = Vec<Option<Quantity>>;
+
 #[derive(Clone, Debug)]
 pub struct Ledger<'a> {
     /// The pools in the snapshot's order, then the CapacityLimits.
@@ -162,7 +165,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// What is left of each cap once these machines, which all count now, are tainted for a move.
-    pub fn rooms(&self, moving: &[&MachineFacts]) -> Vec<Quantity> {
+    pub fn rooms(&self, moving: &[&MachineFacts]) -> Rooms {
         let mut allowances = self.allowances.clone();
         let excused: Vec<_> = moving.iter().filter(|facts| allowances.excuse(facts)).collect();
         let room = |cap: &Cap| {
@@ -171,7 +174,12 @@ impl<'a> Ledger<'a> {
                 room + amount(&cap.resource, &facts.capacity, facts.price.unwrap_or_default(), facts.is_up())
             })
         };
-        self.caps.iter().map(room).collect()
+        self.caps.iter().map(room).map(Some).collect()
+    }
+
+    /// The rooms once every claim has launched as its expected type. What claims may take beyond only makes a pod wait.
+    pub fn as_expected(&self, rooms: &Rooms) -> Rooms {
+        rooms.iter().zip(&self.caps).map(|(room, cap)| room.map(|room| room + cap.admitted - cap.used)).collect()
     }
 
     /// `launched` is what this pass has already added to the cap.

@@ -6,7 +6,7 @@ mod ledger;
 use std::fmt;
 
 pub(crate) use allowance::budget_size;
-pub(crate) use ledger::{Account, Ledger, amount};
+pub(crate) use ledger::{Account, Ledger, Rooms, amount};
 
 use crate::units::Quantity;
 

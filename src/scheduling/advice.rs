@@ -7,10 +7,13 @@ use super::{
     first_fit,
     problem::Problem,
     solve::{Solver, price},
-    terms::{Rooms, Terms},
+    terms::Terms,
     verdicts::{Verdict, verdicts},
 };
-use crate::units::{Price, Quantity, Resources};
+use crate::{
+    limits::Rooms,
+    units::{Price, Quantity, Resources},
+};
 
 /// No trial starts once all of a plan's have taken this much work.
 const MOST_WORK: u64 = 80_000_000;

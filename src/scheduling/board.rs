@@ -12,7 +12,7 @@ use super::{
     sets::Set,
     topology::{Counts, Lane},
 };
-use crate::units::Quantity;
+use crate::{limits::Rooms, units::Quantity};
 
 /// What was decided for a pod on a new node. Any node that honours this can hold it, so nodes can be packed anew.
 #[derive(Debug)]
@@ -122,6 +122,11 @@ impl Board {
 
     pub fn is_done(&self) -> bool {
         self.waiting.iter().all(|waiting| waiting.left == 0)
+    }
+
+    /// Whether its nodes take more of the cap than is left.
+    pub fn passes(&self, rooms: &Rooms, cap: usize) -> bool {
+        rooms[cap].is_some_and(|room| self.charged[cap] > room.max(Quantity::ZERO))
     }
 
     /// By group, the pods without a place.

@@ -3,8 +3,8 @@
 use std::{cell::LazyCell, collections::BTreeSet};
 
 use super::{
-    dimensions::fits,
-    market::{Deal, Market, shrink},
+    dimensions::{fits, shrink},
+    market::{Deal, Market},
     sets::Set,
 };
 use crate::model::{CapacityType, Pool, keys};

@@ -23,6 +23,20 @@ pub(super) fn add(sum: &mut [i64], amounts: &[i64], times: i64) {
     sum.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum = sum.saturating_add(amount.saturating_mul(times)));
 }
 
+pub(super) fn shrink(room: &mut [i64], within: &[i64]) {
+    room.iter_mut().zip(within).for_each(|(room, within)| *room = *within.min(room));
+}
+
+/// The most that any of the rooms has in each dimension, and at least 0.
+pub(super) fn most_of<'r>(rooms: impl Iterator<Item = &'r [i64]>) -> Vec<i64> {
+    let mut most: Vec<i64> = Vec::new();
+    for room in rooms {
+        most.resize(room.len(), 0);
+        most.iter_mut().zip(room).for_each(|(most, room)| *most = *room.max(most));
+    }
+    most
+}
+
 /// The resources that pods or DaemonSets ask for, then the drivers of the pods' volumes.
 pub(super) struct Dimensions<'a> {
     pub resources: Vec<&'a str>,

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::{
     board::{Board, Node},
-    dimensions::fits,
-    market::{Deal, Market, shrink},
+    dimensions::{fits, shrink},
+    market::{Deal, Market},
     problem::Problem,
     terms::Terms,
 };

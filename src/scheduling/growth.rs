@@ -29,6 +29,9 @@ pub(super) fn note_risks(problem: &Problem<'_>, board: &Board, plan: &mut Plan) 
             pools.insert(pool);
         }
     }
+    if workloads.is_empty() {
+        return;
+    }
     let replicas: Vec<_> = workloads.values().map(|(pod, _)| next_replica(pod, &cluster)).collect();
     let probe = Problem::new(&cluster, replicas.iter());
     let terms = as_expected(&probe);
@@ -55,9 +58,9 @@ pub(super) fn note_risks(problem: &Problem<'_>, board: &Board, plan: &mut Plan) 
     }
 }
 
-/// What claims may take beyond their expected types only makes a pod wait.
 fn as_expected(problem: &Problem<'_>) -> Terms {
-    Terms::within(problem.market.ledger.caps.iter().map(|cap| Some(cap.limit - cap.used)).collect())
+    let ledger = &problem.market.ledger;
+    Terms::within(ledger.as_expected(&ledger.rooms(&[])))
 }
 
 /// The pools that can no longer launch each of their offers.

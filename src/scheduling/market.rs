@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     breadth::{self, Breadth},
-    dimensions::fits,
+    dimensions::{fits, most_of, shrink},
     offers::{Offer, Offers},
     sets::{Bits, Set},
 };
@@ -152,10 +152,7 @@ impl<'a> Market<'a> {
             let unbeaten = self.unbeaten(set, limited).into_iter();
             let deals: Vec<_> =
                 unbeaten.filter_map(|offer| breadth::deal(self, set, offer, breadth)).map(Rc::new).collect();
-            let mut most = deals.first().map(|deal| deal.room.clone()).unwrap_or_default();
-            for deal in &deals {
-                most.iter_mut().zip(&deal.room).for_each(|(most, room)| *most = *room.max(most));
-            }
+            let most = most_of(deals.iter().map(|deal| deal.room.as_slice()));
             Rc::new(Frontier { deals, most })
         }))
     }
@@ -177,8 +174,4 @@ impl<'a> Market<'a> {
         }
         kept.into_iter().map(|(offer, ..)| offer).collect()
     }
-}
-
-pub(super) fn shrink(room: &mut [i64], within: &[i64]) {
-    room.iter_mut().zip(within).for_each(|(room, within)| *room = *within.min(room));
 }

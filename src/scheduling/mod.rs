@@ -66,7 +66,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     first_fit::sort(&problem, &mut start, first_fit::Order::LargeFirst);
     first_fit::fill_reserved(&problem, &mut start);
 
-    let terms = Terms::within(problem.market.ledger.rooms(&[]).into_iter().map(Some).collect());
+    let terms = Terms::within(problem.market.ledger.rooms(&[]));
     let effort = if snapshot.pending.len() <= MOST_PODS_FOR_FULL_EFFORT { EFFORT } else { EFFORT / 4 };
     let solver = Solver::new(&problem, start, Terms::default(), effort);
     let board = solver.within(&terms.rooms);
@@ -80,7 +80,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         reports: reports::reports(&problem, &board, &verdicts, &adviser),
         ..Plan::default()
     };
-    reports::note_spills(&problem, &board, &solver.unlimited, &mut plan.nodes);
+    reports::note_spills(&problem, &board, &solver.unlimited, &terms.rooms, &mut plan.nodes);
     list_leftovers(&problem, verdicts, &mut roster, &mut plan);
     growth::note_risks(&problem, &board, &mut plan);
     plan

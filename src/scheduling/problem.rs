@@ -8,7 +8,7 @@ use super::{
     affinity,
     batches::{Batch, batches},
     custom_labels::Interest,
-    dimensions::{Dimensions, fits},
+    dimensions::{Dimensions, fits, most_of},
     hosts::Hosts,
     market::Market,
     offers::Offers,
@@ -108,10 +108,5 @@ fn rooms_by_site(market: &Market<'_>, set: Set) -> Vec<Vec<i64>> {
 }
 
 fn most_room(offers: &Offers<'_>, set: Set) -> Vec<i64> {
-    let mut most = Vec::new();
-    for offer in offers.sets.bits(set).iter() {
-        most.resize(offers.room(offer).len(), 0);
-        most.iter_mut().zip(offers.room(offer)).for_each(|(most, room)| *most = *room.max(most));
-    }
-    most
+    most_of(offers.sets.bits(set).iter().map(|offer| offers.room(offer)))
 }

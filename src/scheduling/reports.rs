@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Blocking, LimitReport, NewNode, advice::Adviser, board::Board, problem::Problem, verdicts::Verdict};
-use crate::limits::{Account, Breach};
+use crate::limits::{Account, Breach, Rooms};
 
 pub(super) fn reports(
     problem: &Problem<'_>,
@@ -53,16 +53,21 @@ pub(super) fn reports(
 }
 
 /// Notes the pods that `unlimited`, the plan without limits, gives to a pool which a limit has closed to them.
-pub(super) fn note_spills(problem: &Problem<'_>, board: &Board, unlimited: &Board, nodes: &mut [NewNode]) {
-    let (market, ledger) = (&problem.market, &problem.market.ledger);
+pub(super) fn note_spills(
+    problem: &Problem<'_>,
+    board: &Board,
+    unlimited: &Board,
+    rooms: &Rooms,
+    nodes: &mut [NewNode],
+) {
+    let market = &problem.market;
     let pool_of = |offer: usize| market.offers.site(offer).pool;
-    let is_passed = |cap: usize| ledger.caps[cap].admitted + unlimited.charged[cap] > ledger.caps[cap].limit;
     // By group and pool, how many more pods the unlimited plan has there.
     let mut shortfalls = BTreeMap::<_, i64>::new();
     let mut closed = vec![false; problem.snapshot.pools.len()];
     for (plan, sign) in [(unlimited, 1), (board, -1)] {
         for node in &plan.nodes {
-            closed[pool_of(node.deal.offer)] |= node.deal.charge.iter().any(|(cap, _)| is_passed(*cap));
+            closed[pool_of(node.deal.offer)] |= node.deal.charge.iter().any(|(cap, _)| unlimited.passes(rooms, *cap));
             for (seat, count) in &node.pods {
                 *shortfalls.entry((seat.group, pool_of(node.deal.offer))).or_default() += sign * i64::from(*count);
             }

@@ -10,9 +10,9 @@ use super::{
     problem::Problem,
     repack::repack,
     sets::Set,
-    terms::{Rooms, Terms, Wishes},
+    terms::{Terms, Wishes},
 };
-use crate::units::{Price, Quantity};
+use crate::{limits::Rooms, units::Price};
 
 /// How often the nodes are packed tighter to make room for the pods of one priority.
 const SQUEEZES: usize = 2;
@@ -83,17 +83,12 @@ impl<'p, 'a> Solver<'p, 'a> {
     /// Limits that the plan without limits does not pass change nothing.
     pub fn within(&self, rooms: &Rooms) -> Board {
         let market = &self.problem.market;
-        let passed = self.passed(rooms).map(|cap| market.counted(market.ledger.caps[cap].account));
-        match passed.reduce(|a, b| market.offers.sets.either(a, b)) {
+        let passed = (0..rooms.len()).filter(|cap| self.unlimited.passes(rooms, *cap));
+        let counted = passed.map(|cap| market.counted(market.ledger.caps[cap].account));
+        match counted.reduce(|a, b| market.offers.sets.either(a, b)) {
             Some(pressed) => self.limited(&Terms { rooms: rooms.clone(), ..self.terms.clone() }, pressed),
             None => self.unlimited.clone(),
         }
-    }
-
-    /// The caps that the plan without limits passes.
-    pub fn passed(&self, rooms: &Rooms) -> impl Iterator<Item = usize> {
-        (0..rooms.len())
-            .filter(|cap| rooms[*cap].is_some_and(|room| self.unlimited.charged[*cap] > room.max(Quantity::ZERO)))
     }
 
     /// `pressed` holds the offers that count against a passed cap. Only there do choice and preferences give way.

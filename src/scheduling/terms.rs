@@ -9,10 +9,7 @@ use super::{
     market::{Charge, Deal, Frontier, share_of},
     sets::Set,
 };
-use crate::units::Quantity;
-
-/// What is left of each of the ledger's caps. `None` is a cap that is not enforced.
-pub(super) type Rooms = Vec<Option<Quantity>>;
+use crate::{limits::Rooms, units::Quantity};
 
 /// When pods' preferences count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +46,10 @@ pub(super) struct Terms {
 impl Terms {
     pub fn within(rooms: Rooms) -> Self {
         Self { rooms, ..Self::default() }
+    }
+
+    pub fn machines_only() -> Self {
+        Self { machines_only: true, ..Self::default() }
     }
 
     pub fn is_limited(&self) -> bool {

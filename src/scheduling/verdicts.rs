@@ -2,15 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{
-    Rejection,
-    board::Board,
-    diagnose::Hearing,
-    first_fit,
-    problem::Problem,
-    terms::{Rooms, Terms},
-};
-use crate::limits::Breach;
+use super::{Rejection, board::Board, diagnose::Hearing, first_fit, problem::Problem, terms::Terms};
+use crate::limits::{Breach, Rooms};
 
 /// Some pods of one group.
 pub(super) struct Verdict {
@@ -32,10 +25,9 @@ pub(super) fn verdicts(problem: &Problem<'_>, board: &Board, unlimited: &Board, 
         return Vec::new();
     }
     let mut launched = board.clone();
-    let caps = &problem.market.ledger.caps;
-    let rooms = rooms.iter().zip(caps).map(|(room, cap)| room.map(|room| room + cap.admitted - cap.used));
-    let terms = Terms { tight: problem.market.spot, crowded: true, ..Terms::within(rooms.collect()) };
-    if caps.iter().any(|cap| cap.admitted > cap.used) {
+    let ledger = &problem.market.ledger;
+    let terms = Terms { tight: problem.market.spot, crowded: true, ..Terms::within(ledger.as_expected(rooms)) };
+    if ledger.caps.iter().any(|cap| cap.admitted > cap.used) {
         first_fit::fill(problem, &mut launched, &terms);
     }
     let (left, still_left, hopeless) = (board.left(problem), launched.left(problem), unlimited.left(problem));
@@ -77,7 +69,7 @@ fn blame_through_topology(
     let is_related = |group: usize| {
         group == verdict.group || rules.iter().any(|rule| problem.groups[group].ties.counted_in.contains(&rule.tally))
     };
-    let is_passed = |cap: &usize| terms.room(*cap).is_some_and(|room| unlimited.charged[*cap] > room);
+    let is_passed = |cap: &usize| unlimited.passes(&terms.rooms, *cap);
     let related = unlimited.nodes.iter().filter(|node| node.pods.iter().any(|(seat, _)| is_related(seat.group)));
     let pools: BTreeSet<_> = related.clone().map(|node| market.offers.site(node.deal.offer).pool).collect();
     let caps: BTreeSet<_> = related.flat_map(|node| &node.deal.charge).map(|(cap, _)| *cap).filter(is_passed).collect();

@@ -51,16 +51,13 @@ impl<'a> WhatIf<'a> {
             groups.extend(group.batch.pods.iter().map(|pod| (Arc::as_ptr(pod), index)));
         }
         problem.spend(WORK_PER_POD_READ * groups.len() as u64);
-        let mut what_if = Self { board: Board::new(&problem, Vec::new()), problem, groups };
-        let (problem, mut board) = (&what_if.problem, what_if.board.clone());
-        board.waiting = waiting(&what_if.by_group(snapshot.pending.iter()));
-        first_fit::sort(problem, &mut board, Order::LargeFirst);
-        first_fit::fill_reserved(problem, &mut board);
-        first_fit::fill(problem, &mut board, &Terms { machines_only: true, ..Terms::default() });
+        let mut board = Board::new(&problem, waiting(&by_group(&groups, snapshot.pending.iter())));
+        first_fit::sort(&problem, &mut board, Order::LargeFirst);
+        first_fit::fill_reserved(&problem, &mut board);
+        first_fit::fill(&problem, &mut board, &Terms::machines_only());
         board.on_machines.clear();
         board.closed = snapshot.machines.iter().map(|machine| !machine.facts.is_up()).collect();
-        what_if.board = board;
-        what_if
+        Self { problem, groups, board }
     }
 
     /// A place for the machines' pods on the others that are not `closed`, and on new nodes that cost less than `ceiling`.
@@ -73,7 +70,7 @@ impl<'a> WhatIf<'a> {
         }
         let moving: Vec<_> =
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
-        let terms = Terms::within(problem.market.ledger.rooms(&moving).into_iter().map(Some).collect());
+        let terms = Terms::within(problem.market.ledger.rooms(&moving));
         let effort = EFFORTS[usize::from(machines.len() > 1)];
         let solver = Solver::new(
             problem,
@@ -103,7 +100,7 @@ impl<'a> WhatIf<'a> {
     pub fn absorbs(&self, machines: &[usize]) -> bool {
         let (mut board, _) = self.emptied(machines);
         first_fit::sort(&self.problem, &mut board, Order::LargeFirst);
-        let terms = Terms { machines_only: true, ..Terms::default() };
+        let terms = Terms::machines_only();
         [true, false].into_iter().any(|reserved| {
             let mut board = board.clone();
             if reserved {
@@ -117,7 +114,7 @@ impl<'a> WhatIf<'a> {
     /// Whether some pod that no machine has room for needs a node of at least this price. That spares most searches.
     fn must_cost(&self, board: &Board, price: Price) -> bool {
         let (problem, market) = (&self.problem, &self.problem.market);
-        let terms = Terms { machines_only: true, ..Terms::default() };
+        let terms = Terms::machines_only();
         board.waiting.iter().any(|waiting| {
             let group = &problem.groups[waiting.group];
             let frontier =
@@ -134,21 +131,24 @@ impl<'a> WhatIf<'a> {
             self.problem.topology.count_machine(&mut board.counts, machine, -1);
         }
         let pods = machines.iter().flat_map(|machine| &self.problem.snapshot.machines[*machine].pods);
-        let pods = self.by_group(pods.filter(|pod| pod.is_reschedulable()));
+        let pods = by_group(&self.groups, pods.filter(|pod| pod.is_reschedulable()));
         board.waiting = waiting(&pods);
         self.problem.spend((board.closed.len() * (1 + pods.len())) as u64);
         (board, pods)
     }
+}
 
-    fn by_group(&self, pods: impl Iterator<Item = &'a Arc<Pod>>) -> BTreeMap<usize, Vec<&'a Arc<Pod>>> {
-        let mut by_group = BTreeMap::<_, Vec<_>>::new();
-        for pod in pods {
-            if let Some(group) = self.groups.get(&Arc::as_ptr(pod)) {
-                by_group.entry(*group).or_default().push(pod);
-            }
+fn by_group<'a>(
+    groups: &FxHashMap<*const Pod, usize>,
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+) -> BTreeMap<usize, Vec<&'a Arc<Pod>>> {
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        if let Some(group) = groups.get(&Arc::as_ptr(pod)) {
+            by_group.entry(*group).or_default().push(pod);
         }
-        by_group
     }
+    by_group
 }
 
 fn waiting(pods: &BTreeMap<usize, Vec<&Arc<Pod>>>) -> Vec<Waiting> {
