@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     PodFault, Rejection,
-    volumes::{Holders, Volumes},
+    volumes::{Holders, Volumes, shared_claims},
 };
 use crate::model::{Pod, PodShape, Snapshot};
 
@@ -27,12 +27,12 @@ impl Batch<'_> {
 
 /// The order of the batches does not depend on that of the pods.
 pub(super) fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &'a Snapshot) -> Vec<Batch<'a>> {
-    let holders = Holders::new(snapshot);
+    let (holders, shared) = (Holders::new(snapshot), shared_claims(snapshot));
     // Replicas share their shape, so its address sorts nearly all of them without a comparison.
     let mut by_address = FxHashMap::<_, Vec<_>>::default();
     for pod in pods {
         by_address
-            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders)))
+            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders, &shared)))
             .or_default()
             .push(pod);
     }

@@ -13,7 +13,7 @@ use super::{
     problem::{Group, Problem},
     sets::Set,
     terms::Terms,
-    topology::{Bound, Objection, Rule},
+    topology::{Bound, Lane, Objection, Rule},
 };
 use crate::{
     limits::Breach,
@@ -227,26 +227,39 @@ impl<'p, 'a> Hearing<'p, 'a> {
         let (topology, sets, lanes) = (&problem.topology, &problem.market.offers.sets, problem.lanes(self.group));
         for rule in &self.group.ties.rules {
             let accepted = topology.accepted(counts, rule);
+            let is_open = |lane: &&Lane| accepted.holds(topology.count_in(counts, rule, lane));
             let open = if rule.is_met_by_daemons() || (topology.is_per_node(rule) && accepted.holds(Some(0))) {
                 set
             } else if topology.is_per_node(rule) {
                 Set::EMPTY
             } else {
-                let open = lanes.iter().filter(|lane| accepted.holds(topology.count_in(counts, rule, lane)));
-                open.fold(Set::EMPTY, |open, lane| sets.either(open, lane.offers))
+                lanes.iter().filter(is_open).fold(Set::EMPTY, |open, lane| sets.either(open, lane.offers))
             };
             let rest = rule.narrow(&problem.market, self.both(set, open));
-            if let Objection::Topology(key, broken) = rule.objection
-                && !self.holds_pod(rest)
-            {
-                return Err(Rejection::TopologyUnsatisfiable {
-                    key: key.to_owned(),
-                    rule: self.refined(rule, key, broken, set),
-                });
+            match rule.objection {
+                Objection::Topology(key, broken) if !self.holds_pod(rest) => {
+                    let rule = self.refined(rule, key, broken, set);
+                    return Err(Rejection::TopologyUnsatisfiable { key: key.to_owned(), rule });
+                }
+                Objection::Claim(claim) if !self.holds_pod(rest) => {
+                    let zone = lanes.iter().find(is_open).and_then(|lane| self.zone_of(lane));
+                    let wanted = zone.map(|zone| Requirement::equals(keys::ZONE, zone));
+                    return Err(Rejection::VolumeConflict { claim: claim.to_owned(), wanted });
+                }
+                _ => set = rest,
             }
-            set = rest;
         }
         self.in_some_lane(set)
+    }
+
+    /// For a lane that lies in one zone.
+    fn zone_of(&self, lane: &Lane) -> Option<&'a str> {
+        let (offers, snapshot) = (&self.problem.market.offers, self.problem.snapshot);
+        let offer = offers.sets.bits(lane.offers).iter().next();
+        match offer {
+            Some(offer) => Some(offers.site(offer).zone),
+            None => snapshot.machines[*lane.machines.first()?].facts.label(keys::ZONE),
+        }
     }
 
     /// A node is pinned to one lane, so its types must meet `minValues` within it.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::batches::Batch;
+use super::{batches::Batch, volumes::EBS_DRIVER};
 use crate::{
     model::{Snapshot, keys},
     units::{Quantity, Resources},
@@ -10,7 +10,6 @@ use crate::{
 
 /// Low enough for sums to be exact as floats. A request is capped higher, so that an absurd one fits nowhere.
 const MOST_ROOM: i64 = 1 << 51;
-const EBS_DRIVER: &str = "ebs.csi.aws.com";
 /// What the EBS driver reports on most Nitro instance types.
 const USUAL_EBS_LIMIT: u32 = 25;
 pub(super) const NO_ATTACH_LIMIT: u32 = 1 << 20;

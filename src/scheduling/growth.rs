@@ -87,5 +87,6 @@ fn next_replica(pod: &Pod, cluster: &Snapshot) -> Arc<Pod> {
     };
     let volumes =
         pod.volumes.iter().map(renew).map(|(claim, storage_class)| PodVolume::Template { claim, storage_class });
-    Arc::new(Pod { volumes: volumes.collect(), node_name: None, ..pod.clone() })
+    // Under the pod's own name, the replica would pass for the holder of its `ReadWriteOncePod` claims.
+    Arc::new(Pod { name: String::new(), volumes: volumes.collect(), node_name: None, ..pod.clone() })
 }

@@ -64,7 +64,12 @@ impl<'a> Problem<'a> {
         let applicants: Vec<_> = batches
             .iter()
             .zip(&basics)
-            .map(|(batch, (reach, need))| Applicant { shape: batch.shape, allowed: reach.offers, need })
+            .map(|(batch, (reach, need))| Applicant {
+                shape: batch.shape,
+                allowed: reach.offers,
+                need,
+                shared_claims: &batch.volumes.shared,
+            })
             .collect();
         let (topology, ties) = topology::compile(&market, &reaches, std::mem::take(&mut hosts.awaited), &applicants);
 

@@ -1,9 +1,11 @@
 //! What a pod's volumes ask of its node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::PodFault;
 use crate::model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass};
+
+pub(super) const EBS_DRIVER: &str = "ebs.csi.aws.com";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Volumes<'a> {
@@ -11,24 +13,46 @@ pub(super) struct Volumes<'a> {
     pub places: Vec<(&'a str, &'a NodeTerms)>,
     /// One for each claim that has a driver.
     pub drivers: Vec<&'a str>,
+    /// The claims whose volume will be made in the zone of whichever of several pending pods is bound first.
+    pub shared: Vec<&'a str>,
     /// The first claim that would keep the pod from running anywhere.
     pub fault: Option<PodFault>,
 }
 
 impl<'a> Volumes<'a> {
-    pub fn of(pod: &'a Pod, storage: &'a Storage, holders: &Holders<'_>) -> Self {
+    pub fn of(pod: &'a Pod, storage: &'a Storage, holders: &Holders<'_>, shared: &SharedClaims<'_>) -> Self {
         let mut volumes = Self { fault: holders.taken_from(pod), ..Self::default() };
         for (claim, resolved) in resolve_all(pod, storage) {
             match resolved {
                 Ok((terms, driver)) => {
                     volumes.places.extend(terms.requirements().next().map(|_| (claim, terms)));
                     volumes.drivers.extend(driver);
+                    // Another driver's volume may reach every zone.
+                    if driver == Some(EBS_DRIVER) && shared.contains(&(pod.shape.namespace.as_str(), claim)) {
+                        volumes.shared.push(claim);
+                    }
                 }
                 Err(fault) => volumes.fault = volumes.fault.or(Some(fault)),
             }
         }
         volumes
     }
+}
+
+/// By namespace and name.
+pub(super) type SharedClaims<'a> = BTreeSet<(&'a str, &'a str)>;
+
+/// The unbound claims that several pending pods mount.
+pub(super) fn shared_claims(snapshot: &Snapshot) -> SharedClaims<'_> {
+    let unbound = snapshot.storage.claims.iter().filter(|(_, claim)| claim.volume.is_none() && !claim.is_exclusive);
+    let mut mounts: BTreeMap<_, usize> =
+        unbound.map(|((namespace, name), _)| ((namespace.as_str(), name.as_str()), 0)).collect();
+    for pod in &snapshot.pending {
+        for volume in &pod.volumes {
+            mounts.entry((pod.shape.namespace.as_str(), volume.claim())).and_modify(|count| *count += 1);
+        }
+    }
+    mounts.into_iter().filter(|(_, count)| *count > 1).map(|(claim, _)| claim).collect()
 }
 
 /// The one pod that has each exclusive claim: the first that is bound, or else the first that is pending.

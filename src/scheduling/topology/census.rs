@@ -18,6 +18,8 @@ pub(super) enum Subject<'a> {
     /// Pods that have this anti-affinity.
     Repelling(&'a AffinityTerm),
     Clashing(&'a HostPort),
+    /// The pending pods that mount this claim, by namespace and name. Their shapes do not tell, so their ties list it.
+    Mounting(&'a str, &'a str),
     Machines,
 }
 
@@ -111,6 +113,7 @@ impl<'a> Census<'a> {
             }
             Subject::Repelling(term) => drop(self.repelling.insert(term, tally)),
             Subject::Clashing(port) => self.ports.push((port, tally)),
+            Subject::Mounting(..) => {}
             Subject::Machines => self.machines.push(tally),
         }
     }

@@ -24,6 +24,7 @@ pub struct Applicant<'a, 'n> {
     pub shape: &'a PodShape,
     pub allowed: Set,
     pub need: &'n [i64],
+    pub shared_claims: &'n [&'a str],
 }
 
 /// Gives the ties of each pod, in order. `awaited` holds the DaemonSet pods that each machine has yet to get.
@@ -66,8 +67,9 @@ pub fn compile<'a>(
 /// Fills in what is only known once every tally exists.
 fn complete<'a>(topology: &Topology<'a>, market: &Market<'a>, ties: &mut Ties<'a>, shape: &'a PodShape) {
     let offers = &market.offers;
-    ties.counted_in = topology.census.tallies_of(shape);
-    let mut tallies = ties.counted_in.to_vec();
+    let mut tallies = topology.census.tallies_of(shape).to_vec();
+    tallies.extend_from_slice(&ties.counted_in);
+    ties.counted_in = Rc::from(tallies.as_slice());
     let wished = ties.wishes.iter_mut().filter_map(|wish| match wish {
         Wish::Rule(rule) => Some(rule),
         Wish::Nodes(_) => None,
@@ -95,7 +97,9 @@ struct Compiler<'a, 'm> {
 impl<'a> Compiler<'a, '_> {
     fn ties(&mut self, pod: &Applicant<'a, '_>, repelling: impl Iterator<Item = &'a AffinityTerm>) -> Ties<'a> {
         let shape = pod.shape;
-        let mut rules = Vec::new();
+        let mut rules: Vec<Rule<'a>> =
+            pod.shared_claims.iter().copied().map(|claim| self.shared_claim(&shape.namespace, claim)).collect();
+        let counted_in = rules.iter().map(|rule| rule.tally).collect();
         for port in &shape.host_ports {
             rules.push(self.rule(Subject::Clashing(port), None, Bound::AtMost(0), Objection::Port));
         }
@@ -114,7 +118,7 @@ impl<'a> Compiler<'a, '_> {
                 Wish::Nodes(self.reaches.of(&self.market.offers, filter))
             }
         });
-        Ties { rules, wishes: wishes.collect(), counted_in: Rc::default(), partitions: Vec::new() }
+        Ties { rules, wishes: wishes.collect(), counted_in, partitions: Vec::new() }
     }
 
     fn tally(&mut self, subject: Subject<'a>, partition: Option<usize>) -> usize {
@@ -143,6 +147,13 @@ impl<'a> Compiler<'a, '_> {
 
     fn whole_partition(&mut self, key: &'a str) -> Option<usize> {
         self.partition(key, Filter { terms: Vec::new(), tolerations: None })
+    }
+
+    /// The first pod may go to any zone, and the others follow it there.
+    fn shared_claim(&mut self, namespace: &'a str, claim: &'a str) -> Rule<'a> {
+        let partition = self.whole_partition(keys::ZONE);
+        let bound = Bound::AtLeastOne { starts: true };
+        self.rule(Subject::Mounting(namespace, claim), partition, bound, Objection::Claim(claim))
     }
 
     /// As in kube-scheduler, only a pod that matches `all` the terms counts for any of them.

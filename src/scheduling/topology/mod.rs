@@ -1,4 +1,4 @@
-//! Spread, affinity, anti-affinity and host ports, all as rules on counts of pods per domain.
+//! Spread, affinity, anti-affinity, host ports and shared claims, all as rules on counts of pods per domain.
 
 mod census;
 mod compile;
@@ -31,6 +31,8 @@ pub(super) struct Tally {
 pub(super) enum Objection<'a> {
     Topology(&'a str, TopologyRule),
     Port,
+    /// Another pod takes this claim's volume to another zone.
+    Claim(&'a str),
 }
 
 pub(super) enum Bound {

@@ -1,9 +1,14 @@
 //! Volumes tie pods to zones, and nodes attach only so many.
 
-use headroom::scheduling::{PodFault, Rejection};
+use headroom::{
+    model::{Requirement, keys},
+    scheduling::{LimitState, PodFault, Rejection},
+};
 
+use super::ONE_A_NODE;
 use crate::{cluster::Cluster, outcome::Outcome};
 
+const EBS: &str = "ebs.csi.aws.com";
 const MOUNTS_DATA: &str = "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]";
 const MOUNTS_ITS_OWN: &str = "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: fast}}}}]";
 
@@ -18,6 +23,19 @@ fn with_volume(pool: &str) -> Cluster {
 fn with_class(fields: &str) -> Cluster {
     Cluster::with_pool("")
         .object(&format!("kind: StorageClass, metadata: {{name: fast}}, provisioner: disks, {fields}"))
+}
+
+/// The claim `data`, which waits for its first pod.
+fn with_unbound_claim(driver: &str, mode: &str) -> Cluster {
+    let class = "kind: StorageClass, metadata: {name: fast}, volumeBindingMode: WaitForFirstConsumer";
+    let claim = "kind: PersistentVolumeClaim, metadata: {name: data}";
+    Cluster::with_pool("")
+        .object(&format!("{class}, provisioner: {driver}"))
+        .object(&format!("{claim}, spec: {{storageClassName: fast, accessModes: [{mode}]}}"))
+}
+
+fn mounts_data_in(zone: &str) -> String {
+    format!("{MOUNTS_DATA}, nodeSelector: {{$zone: {zone}}}")
 }
 
 #[test]
@@ -81,14 +99,46 @@ fn a_claim_that_cannot_be_used_makes_the_pod_invalid() {
 
 #[test]
 fn a_read_write_once_pod_claim_serves_one_pod() {
-    let cluster = with_class("volumeBindingMode: WaitForFirstConsumer").object(
-        "kind: PersistentVolumeClaim, metadata: {name: data},
-         spec: {storageClassName: fast, accessModes: [ReadWriteOncePod]}",
-    );
+    let cluster = with_unbound_claim("disks", "ReadWriteOncePod");
     let held = cluster.clone().node("n1", "main/m8/zone-a", "").running("db", "n1", "1", MOUNTS_DATA);
     for (cluster, waiting) in [(cluster, "db:1"), (held, "db:2")] {
         let outcome = cluster.app("db", 2, "1", MOUNTS_DATA).plan();
         assert_eq!(outcome.waiting(), waiting);
         assert_eq!(*outcome.rejection(), Rejection::PodInvalid(PodFault::ClaimTaken("data".into())));
     }
+}
+
+#[test]
+fn no_limit_is_blamed_for_a_next_replica_that_could_not_have_its_claim() {
+    let state = |mode: &str| {
+        let full = with_unbound_claim("disks", mode).cap("all", "limits: {cpu: 8}").node("n1", "main/m8/zone-a", "");
+        full.running("db", "n1", "7900m", MOUNTS_DATA).plan().report("all").state()
+    };
+    assert_eq!(state("ReadWriteMany"), LimitState::NoRoomToGrow);
+    assert_eq!(state("ReadWriteOncePod"), LimitState::WithinLimits);
+}
+
+#[test]
+fn pods_that_share_an_unbound_ebs_claim_keep_to_one_zone() {
+    let apart = format!("{MOUNTS_DATA}, {ONE_A_NODE}");
+    let plan = |driver: &str| with_unbound_claim(driver, "ReadWriteMany").app("db", 3, "1", &apart).plan();
+    let zonal = plan(EBS);
+    assert_eq!(zonal.zones(), "zone-a:3");
+    assert!(zonal.plan.nodes.iter().all(|node| node.zones == ["zone-a"]), "{zonal}");
+    assert_eq!(plan("efs.csi.aws.com").zones(), "zone-a:1 zone-b:1 zone-c:1");
+}
+
+#[test]
+fn a_pod_with_one_zone_decides_where_a_shared_claim_goes() {
+    let cluster = with_unbound_claim(EBS, "ReadWriteMany").app("db", 2, "9", MOUNTS_DATA);
+    assert_eq!(cluster.app("web", 1, "1", &mounts_data_in("zone-b")).plan().zones(), "zone-b:3");
+}
+
+#[test]
+fn a_pod_that_cannot_follow_a_shared_claim_is_told_its_zone() {
+    let cluster = with_unbound_claim(EBS, "ReadWriteMany").app("db", 1, "1", &mounts_data_in("zone-a"));
+    let outcome = cluster.app("web", 1, "1", &mounts_data_in("zone-b")).plan();
+    let wanted = Some(Requirement::equals(keys::ZONE, "zone-a"));
+    assert_eq!(outcome.waiting(), "web:1");
+    assert_eq!(*outcome.rejection(), Rejection::VolumeConflict { claim: "data".into(), wanted });
 }
