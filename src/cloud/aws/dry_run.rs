@@ -12,7 +12,7 @@ use super::{
     class::Problem,
     error::{During, ErrorClass, allow},
     instance_types::RegionTypes,
-    order::{LATEST, Order},
+    order::{CREATE_FLEET, LATEST, Order},
     tags,
     templates::Templates,
 };
@@ -112,7 +112,7 @@ impl DryRuns {
             let reason = if denied { "CreateLaunchTemplateAuthCheckFailed" } else { "CreateLaunchTemplateFailed" };
             return Problem::of(reason, error).map(Some);
         }
-        let fleet = order.request(&self.ec2).dry_run(true).send().await.during("CreateFleet");
+        let fleet = order.request(&self.ec2).dry_run(true).send().await.during(CREATE_FLEET);
         if let Some(problem) = judge(fleet)? {
             return Ok(Some(problem));
         }
@@ -139,9 +139,41 @@ impl DryRuns {
 fn judge<T>(reply: Result<T, CloudError>) -> Result<Option<Problem>, CloudError> {
     let Err(error) = allow(reply, &["DryRunOperation"]) else { return Ok(None) };
     match ErrorClass::of(&error) {
+        ErrorClass::Permission if is_guardrail(&error) => {
+            tracing::warn!(
+                controller = "nodeclass", %error,
+                "a policy forbids the dry run's sample instance; real launches will show if it forbids theirs"
+            );
+            Ok(None)
+        }
         ErrorClass::Permission => Ok(Some(Problem::new(&format!("{}AuthCheckFailed", error.action), &error))),
         ErrorClass::ProfileMissing => Ok(Some(Problem::new("InstanceProfileNotFound", &error))),
         ErrorClass::Throttled | ErrorClass::OutcomeUnknown | ErrorClass::TemplateMissing => Err(error),
         _ => Ok(None),
+    }
+}
+
+/// Policies that limit instance types or capacity types deny like this, and the pools may well keep within them.
+fn is_guardrail(error: &CloudError) -> bool {
+    error.message.contains(":instance/* with an explicit deny")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::aws::error::failure;
+
+    #[test]
+    fn a_missing_permission_holds_a_class_back_and_a_ban_on_the_sample_does_not() {
+        let denied = Some("RunInstancesAuthCheckFailed");
+        for (refusal, expected) in [
+            ("arn:aws:ec2:us-east-1:1:instance/* because no identity-based policy allows the action", denied),
+            ("arn:aws:ec2:us-east-1::image/ami-1 with an explicit deny in a service control policy", denied),
+            ("arn:aws:ec2:us-east-1:1:instance/* with an explicit deny in a service control policy", None),
+        ] {
+            let message = format!("User is not authorized to perform: ec2:RunInstances on resource: {refusal}");
+            let problem = judge::<()>(Err(failure("RunInstances", "UnauthorizedOperation", &message))).unwrap();
+            assert_eq!(problem.map(|problem| problem.reason).as_deref(), expected, "{refusal}");
+        }
     }
 }
