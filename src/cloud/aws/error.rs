@@ -38,6 +38,7 @@ impl ErrorClass {
             | "InsufficientHostCapacity"
             | "InsufficientCapacity"
             | "InsufficientReservedInstanceCapacity"
+            | "InsufficientVolumeCapacity"
             | "ReservationCapacityExceeded"
             | "SpotMaxPriceTooLow"
             | "UnfulfillableCapacity"
@@ -58,7 +59,11 @@ impl ErrorClass {
             | "OptInRequired"
             | "ExpiredToken"
             | "RequestExpired" => Self::Permission,
-            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "RequestThrottled" => Self::Throttled,
+            "RequestLimitExceeded"
+            | "Throttling"
+            | "ThrottlingException"
+            | "RequestThrottled"
+            | "TooManyRequestsException" => Self::Throttled,
             NO_REPLY | "InternalError" | "InternalFailure" | "ServerInternal" | "ServiceUnavailable"
             | "Unavailable" => Self::OutcomeUnknown,
             "InvalidLaunchTemplateName.NotFoundException" | "InvalidLaunchTemplateId.NotFound" => Self::TemplateMissing,
@@ -143,12 +148,14 @@ mod tests {
     fn codes_are_classed_by_what_helps() {
         for (code, message, status, class) in [
             ("InsufficientInstanceCapacity", "", 500, ErrorClass::NoCapacity),
+            ("InsufficientVolumeCapacity", "", 500, ErrorClass::NoCapacity),
             ("InsufficientFreeAddressesInSubnet", "", 400, ErrorClass::SubnetFull),
             ("VcpuLimitExceeded", "", 400, ErrorClass::FamilyQuota),
             ("VolumeLimitExceeded", "", 400, ErrorClass::AccountQuota),
             ("AuthFailure", "", 401, ErrorClass::Permission),
             ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "", 400, ErrorClass::SpotRoleMissing),
             ("RequestLimitExceeded", "", 503, ErrorClass::Throttled),
+            ("TooManyRequestsException", "", 429, ErrorClass::Throttled),
             ("InvalidParameterValue", "Invalid IAM Instance Profile name", 400, ErrorClass::ProfileMissing),
             ("InvalidParameterValue", "Value for iamInstanceProfile.name is invalid", 400, ErrorClass::ProfileMissing),
             ("InvalidParameterValue", "Invalid volume size", 400, ErrorClass::BadConfiguration),
