@@ -19,6 +19,8 @@ pub struct Cache<V> {
 
 struct Slot<V> {
     used: Instant,
+    /// The entry's value, readable during a fetch.
+    last: Option<Arc<V>>,
     /// Locked during a fetch, so that concurrent callers wait for its answer.
     entry: Arc<tokio::sync::Mutex<Option<Entry<V>>>>,
 }
@@ -46,6 +48,9 @@ impl<V> Cache<V> {
                 let expires = Instant::now() + (self.lifetime)(&value);
                 let value = Arc::new(value);
                 *held = Some(Entry { value: value.clone(), expires, failing: false });
+                if let Some(slot) = self.slots.lock().get_mut(key) {
+                    slot.last = Some(value.clone());
+                }
                 Ok(value)
             }
             Err(error) => {
@@ -60,11 +65,20 @@ impl<V> Cache<V> {
         }
     }
 
+    /// The last answer whatever its age, for a caller that must not wait for a refresh. Fetches only a first one.
+    pub async fn at_hand(&self, key: &str, fetch: BoxFuture<'_, Result<V, CloudError>>) -> Result<Arc<V>, CloudError> {
+        let last = self.slots.lock().get(key).and_then(|slot| slot.last.clone());
+        match last {
+            Some(value) => Ok(value),
+            None => self.get(key, fetch).await,
+        }
+    }
+
     fn slot(&self, key: &str) -> Arc<tokio::sync::Mutex<Option<Entry<V>>>> {
         let now = Instant::now();
         let mut slots = self.slots.lock();
         slots.retain(|held, slot| held == key || now.duration_since(slot.used) < FORGET_AFTER);
-        let slot = slots.entry(key.to_owned()).or_insert_with(|| Slot { used: now, entry: Arc::default() });
+        let slot = slots.entry(key.to_owned()).or_insert_with(|| Slot { used: now, last: None, entry: Arc::default() });
         slot.used = now;
         slot.entry.clone()
     }
@@ -72,7 +86,10 @@ impl<V> Cache<V> {
 
 #[cfg(test)]
 mod tests {
-    use futures::{FutureExt, future::ready};
+    use futures::{
+        FutureExt,
+        future::{pending, ready},
+    };
 
     use super::*;
     use crate::cloud::aws::error::incomplete;
@@ -97,5 +114,15 @@ mod tests {
         assert_eq!(ask(&cache, "a", Some(1)).await, Some(1));
         assert_eq!(ask(&cache, "a", Some(2)).await, Some(2));
         assert_eq!(ask(&cache, "a", None).await, Some(2));
+    }
+
+    #[tokio::test]
+    async fn the_last_answer_is_at_hand_while_a_refresh_hangs() {
+        let cache: Cache<u32> = Cache::new(|_| Duration::ZERO);
+        assert_eq!(*cache.at_hand("a", ready(Ok(1)).boxed()).await.unwrap(), 1);
+        let mut refresh = Box::pin(cache.get("a", pending().boxed()));
+        assert!(refresh.as_mut().now_or_never().is_none());
+        let answer = cache.at_hand("a", pending().boxed()).now_or_never();
+        assert_eq!(*answer.unwrap().unwrap(), 1);
     }
 }

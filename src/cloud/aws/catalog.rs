@@ -17,7 +17,7 @@ use super::{
     prices::{self, PriceTables},
 };
 use crate::{
-    api::{AmiStatus, EC2NodeClass, EC2NodeClassSpec, SubnetStatus},
+    api::{AmiStatus, EC2NodeClass, EC2NodeClassSpec, NetworkInterface, SubnetStatus},
     cloud::{
         CloudError,
         ec2::{AmiFamily, EFA, InstanceFacts, Shape, ShapeSettings, estimated_price},
@@ -76,12 +76,15 @@ impl Recipe {
         let (spec, facts) = (&self.spec, &hardware.facts);
         let nested = spec.cpu_options.as_ref().and_then(|cpu| cpu.nested_virtualization.as_deref()) == Some("enabled");
         let needs_nitro = spec.connection_tracking.is_some() || spec.ip_prefix_count.is_some_and(|count| count > 0);
-        let has_card = |card: i32| i64::from(card) < i64::from(hardware.network_cards);
+        let has_slot = |interface: &NetworkInterface| {
+            let slots = hardware.network_cards.get(&interface.network_card_index);
+            slots.is_some_and(|slots| interface.device_index < *slots)
+        };
         let obstacles = [
             nested && !hardware.nested_virtualization,
             needs_nitro && facts.hypervisor == "xen",
             self.ipv6 && !hardware.ipv6,
-            !spec.network_interfaces.iter().all(|interface| has_card(interface.network_card_index)),
+            !spec.network_interfaces.iter().all(has_slot),
             // AL2023 is built for processors from Graviton2 on.
             AmiFamily::of(spec) == AmiFamily::Al2023 && facts.type_name().family == "a1",
         ];
@@ -174,7 +177,7 @@ mod tests {
         let hardware = names.iter().map(|name| Hardware {
             facts: InstanceFacts::named(name).clone(),
             zones: ["a".to_owned(), "elsewhere".to_owned()].into(),
-            network_cards: 1,
+            network_cards: [(0, 3)].into(),
             ipv6: true,
             nested_virtualization: false,
         });
@@ -222,6 +225,16 @@ mod tests {
         assert_eq!((catalog.estimated_prices, catalog.instance_types.len()), (false, 1));
         let expected = Offering { zone: "a".to_owned(), capacity_type: CapacityType::OnDemand, price };
         assert_eq!(catalog.instance_types[0].offerings, [expected]);
+    }
+
+    #[test]
+    fn a_type_needs_a_slot_for_each_listed_interface() {
+        for (network_card_index, device_index, types) in [(0, 2, 1), (0, 3, 0), (1, 0, 0)] {
+            let mut recipe = recipe(&["m5.large"]);
+            let interface = NetworkInterface { network_card_index, device_index, ..NetworkInterface::default() };
+            recipe.spec.network_interfaces = vec![interface];
+            assert_eq!(recipe.catalog().instance_types.len(), types, "{network_card_index}/{device_index}");
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use aws_sdk_eks::types::Cluster;
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 
 use super::{
@@ -54,13 +54,26 @@ impl EksCluster {
         }
     }
 
-    /// Asks EKS only for what this family needs, so that other clusters and VPCs without an EKS endpoint work.
     pub async fn access(&self, family: AmiFamily) -> Result<ClusterAccess, CloudError> {
+        self.access_from(family, self.described().boxed()).await
+    }
+
+    /// As it was last read, without waiting for a refresh.
+    pub async fn access_at_hand(&self, family: AmiFamily) -> Result<ClusterAccess, CloudError> {
+        self.access_from(family, self.described_at_hand().boxed()).await
+    }
+
+    /// Asks EKS only for what this family needs, so that other clusters and VPCs without an EKS endpoint work.
+    async fn access_from(
+        &self,
+        family: AmiFamily,
+        described: BoxFuture<'_, Result<Arc<Cluster>, CloudError>>,
+    ) -> Result<ClusterAccess, CloudError> {
         let mut access = self.configured.clone();
         if family == AmiFamily::Custom || (family == AmiFamily::Bottlerocket && is_complete(&access)) {
             return Ok(access);
         }
-        let cluster = self.described().await?;
+        let cluster = described.await?;
         if access.endpoint.is_empty() {
             access.endpoint = cluster.endpoint.clone().unwrap_or_default();
         }
@@ -80,6 +93,10 @@ impl EksCluster {
 
     async fn described(&self) -> Result<Arc<Cluster>, CloudError> {
         self.described.get("", self.describe().boxed()).await
+    }
+
+    async fn described_at_hand(&self) -> Result<Arc<Cluster>, CloudError> {
+        self.described.at_hand("", self.describe().boxed()).await
     }
 
     async fn describe(&self) -> Result<Cluster, CloudError> {

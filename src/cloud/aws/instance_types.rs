@@ -1,7 +1,7 @@
 //! The region's instance types and the zones that offer them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -29,7 +29,8 @@ const REFRESH: Duration = Duration::from_secs(12 * 3600);
 pub struct Hardware {
     pub facts: InstanceFacts,
     pub zones: BTreeSet<String>,
-    pub network_cards: u32,
+    /// By index, how many interfaces each card takes.
+    pub network_cards: BTreeMap<i32, i32>,
     pub ipv6: bool,
     pub nested_virtualization: bool,
 }
@@ -56,6 +57,11 @@ impl InstanceTypes {
 
     pub async fn get(&self) -> Result<Arc<RegionTypes>, CloudError> {
         self.cache.get("", self.describe().boxed()).await
+    }
+
+    /// As they were last read, without waiting for a refresh.
+    pub async fn at_hand(&self) -> Result<Arc<RegionTypes>, CloudError> {
+        self.cache.at_hand("", self.describe().boxed()).await
     }
 
     async fn describe(&self) -> Result<RegionTypes, CloudError> {
@@ -98,10 +104,16 @@ fn hardware(info: &InstanceTypeInfo, zones: &HashMap<String, BTreeSet<String>>) 
     let facts = facts(info)?;
     let network = info.network_info()?;
     let features = info.processor_info()?.supported_features();
+    let cards = network.network_cards().iter();
+    let mut network_cards: BTreeMap<i32, i32> =
+        cards.filter_map(|card| card.network_card_index().zip(card.maximum_network_interfaces())).collect();
+    if network_cards.is_empty() {
+        network_cards.insert(0, network.maximum_network_interfaces()?);
+    }
     Some(Hardware {
         zones: zones.get(&facts.name)?.clone(),
         facts,
-        network_cards: whole(network.maximum_network_cards()).unwrap_or(1),
+        network_cards,
         ipv6: network.ipv6_supported().unwrap_or(true),
         nested_virtualization: features.contains(&SupportedAdditionalProcessorFeature::NestedVirtualization),
     })

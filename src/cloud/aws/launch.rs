@@ -88,8 +88,9 @@ impl Aws {
     }
 
     async fn prepare(&self, request: &LaunchRequest) -> Result<Order, CloudError> {
-        let cluster = self.cluster.access(AmiFamily::of(&request.class.spec)).await?;
-        let types = self.instance_types.get().await?;
+        // Resolving classes keeps these fresh, and a service that hangs meanwhile must not hold up launches.
+        let cluster = self.cluster.access_at_hand(AmiFamily::of(&request.class.spec)).await?;
+        let types = self.instance_types.at_hand().await?;
         let mut subnets: BTreeMap<String, String> = BTreeMap::new();
         for choice in &request.choices {
             // The zone's cheapest choice is the likeliest, and each of its pods takes an address.

@@ -81,7 +81,8 @@ impl Aws {
                 continue;
             };
             let Some(shape) = Shape::new(&hardware.facts, spec, &self.options.shapes) else { continue };
-            let efas = if wants_efa { hardware.facts.efas.min(hardware.network_cards) } else { 0 };
+            let cards = u32::try_from(hardware.network_cards.len()).unwrap_or(u32::MAX);
+            let efas = if wants_efa { hardware.facts.efas.min(cards) } else { 0 };
             let variation = Variation { image, shape, efas };
             let placement =
                 Placement { instance_type: name.clone(), zone: choice.zone.clone(), subnet: subnet.clone() };
