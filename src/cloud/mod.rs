@@ -128,6 +128,7 @@ pub trait Cloud: Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Looks up what the class selects, and creates what it owns. An error leaves the last good result in force.
+    /// The class must have passed validation: an empty selector term, for one, would match everything.
     async fn resolve(&self, class: &EC2NodeClass) -> Result<ResolvedClass, CloudError>;
 
     /// Deletes what a class owns, once no claim uses it.

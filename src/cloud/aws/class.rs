@@ -12,7 +12,7 @@ use super::{
     tags::class_name,
 };
 use crate::{
-    api::{AmiStatus, EC2NodeClass, EC2NodeClassStatus, condition, validate},
+    api::{AmiStatus, EC2NodeClass, EC2NodeClassStatus, condition},
     cloud::{CloudError, ResolvedClass, ec2::AmiFamily},
     model::{Catalog, Timestamp},
 };
@@ -47,16 +47,10 @@ impl Aws {
         // What cannot be looked up just now keeps its old value, or the class's nodes would seem to have drifted.
         let mut status = class.status.clone().unwrap_or_default();
         status.conditions.retain(|held| held.type_ == VALIDATION || LOOKUPS.contains(&held.type_.as_str()));
-        let outcome = match validate::objection(class) {
-            // Nothing is looked up for such a class: an empty selector term, for one, would match everything.
-            Some(objection) => Err(Problem::new(objection.reason(), &objection)),
-            None => {
-                self.look_up(class, &mut status).boxed().await?;
-                match self.verify(class, &status).boxed().await {
-                    Ok(outcome) => outcome,
-                    Err(error) => Err(Problem::of("LookupFailed", error)?),
-                }
-            }
+        self.look_up(class, &mut status).boxed().await?;
+        let outcome = match self.verify(class, &status).boxed().await {
+            Ok(outcome) => outcome,
+            Err(error) => Err(Problem::of("LookupFailed", error)?),
         };
         record(&mut status, class, VALIDATION, outcome.as_ref().err());
         Ok(ResolvedClass { status, catalog: outcome.ok() })
