@@ -1,5 +1,8 @@
 //! User data for Amazon Linux 2023: a NodeConfig for nodeadm, after the class's own parts so that it wins.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{Bootstrap, UserDataError, mime};
@@ -23,15 +26,20 @@ fn own_parts(own: &str) -> Result<Vec<String>, UserDataError> {
     // A script can happen to be YAML too, so its first line decides before its syntax does.
     let part = if text.starts_with("#cloud-config") {
         mime::part("text/cloud-config", text)
-    } else if !text.starts_with("#!")
-        && serde_yaml::from_str::<serde_yaml::Value>(own).is_ok_and(|yaml| yaml.is_mapping())
-    {
+    } else if !text.starts_with("#!") && is_yaml_map(own) {
         mime::part(NODE_CONFIG, own)
     } else {
         let charset = if text.is_ascii() { "us-ascii" } else { "utf-8" };
         mime::part(&format!("text/x-shellscript; charset=\"{charset}\""), text)
     };
     Ok(vec![part])
+}
+
+/// As lenient as nodeadm, which reads only the first document and takes a repeated key.
+fn is_yaml_map(text: &str) -> bool {
+    let first = serde_yaml::Deserializer::from_str(text).next();
+    let fields = first.and_then(|document| BTreeMap::<String, IgnoredAny>::deserialize(document).ok());
+    fields.is_some_and(|fields| !fields.is_empty())
 }
 
 /// Written as JSON, which is YAML in which a value such as `on` or `1e3` cannot be mistaken for anything but text.

@@ -14,8 +14,13 @@ pub fn render(bootstrap: &Bootstrap<'_>, own: &str) -> Result<String, UserDataEr
     let mut document: Table = own.parse().map_err(|error: toml::de::Error| invalid(error.message().to_owned()))?;
     let settings = table(&mut document, "settings")?;
     let kubernetes = table(settings, "kubernetes")?;
-    let labels = bootstrap.node_labels().into_iter().map(|(key, value)| (key, Value::String(value)));
-    table(kubernetes, "node-labels")?.extend(labels);
+    let (labels, shape) = (bootstrap.node_labels(), bootstrap.shape);
+    // Key by key, so that the class's own labels and further signals, such as pid.available, stay.
+    for (name, entries) in
+        [("node-labels", &labels), ("kube-reserved", &shape.kube_reserved), ("eviction-hard", &shape.eviction_hard)]
+    {
+        table(kubernetes, name)?.extend(entries.iter().map(|(key, value)| (key.clone(), Value::from(value.as_str()))));
+    }
     let generated =
         node_settings(bootstrap).into_iter().chain(bootstrap.spec.kubelet.iter().flat_map(kubelet_settings));
     kubernetes.extend(generated.filter_map(|(key, value)| Some((key.to_owned(), value?))));
@@ -35,7 +40,7 @@ fn table<'a>(parent: &'a mut Table, key: &str) -> Result<&'a mut Table, UserData
     value.as_table_mut().ok_or_else(|| invalid(format!("{key} must be a table")))
 }
 
-fn node_settings(bootstrap: &Bootstrap<'_>) -> [(&'static str, Option<Value>); 8] {
+fn node_settings(bootstrap: &Bootstrap<'_>) -> [(&'static str, Option<Value>); 6] {
     let Bootstrap { cluster, shape, .. } = bootstrap;
     let mut taints: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for taint in bootstrap.node_taints() {
@@ -54,8 +59,6 @@ fn node_settings(bootstrap: &Bootstrap<'_>) -> [(&'static str, Option<Value>); 8
         ("cluster-dns-ip", dns),
         ("max-pods", Some(Value::Integer(shape.max_pods.into()))),
         ("node-taints", Some(Value::from(taints))),
-        ("kube-reserved", amounts(&shape.kube_reserved)),
-        ("eviction-hard", amounts(&shape.eviction_hard)),
     ]
 }
 

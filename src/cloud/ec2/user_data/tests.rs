@@ -82,6 +82,10 @@ fn plain_user_data_comes_first_and_unchanged() {
         ("#!/bin/bash\ncat <<END\n--//\n--//--\nEND\n", "text/x-shellscript"),
         ("#cloud-config\npackages: [jq]\n", "text/cloud-config"),
         ("apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n", "application/node.eks.aws"),
+        ("---\nkind: NodeConfig\n---\n", "application/node.eks.aws"),
+        ("kind: NodeConfig\nspec:\n  kubelet: {}\n  kubelet: {}\n", "application/node.eks.aws"),
+        ("echo joined\n", "text/x-shellscript"),
+        ("# nothing yet\n", "text/x-shellscript"),
     ] {
         let parts = al2023(json!({ "userData": own }));
         assert_eq!(parts.len(), 2, "{own}");
@@ -125,6 +129,16 @@ fn bottlerocket_settings_are_laid_over_the_users() {
         "node-taints": { "gpu": ["on:NoSchedule"], "karpenter.sh/unregistered": [":NoExecute"] },
     });
     assert_eq!(settings["kubernetes"], expected);
+}
+
+#[test]
+fn bottlerocket_keeps_the_users_reservations_and_signals_that_the_plan_does_not_count() {
+    let own = "[settings.kubernetes]\nkube-reserved = { pid = '1000', cpu = '1' }\n\
+        eviction-hard = { 'pid.available' = '10%' }";
+    let settings = bottlerocket("", json!({ "userData": own }));
+    let (reserved, signals) = (&settings["kubernetes"]["kube-reserved"], &settings["kubernetes"]["eviction-hard"]);
+    assert_eq!(json!([reserved["pid"], reserved["cpu"]]), json!(["1000", "70m"]));
+    assert_eq!(json!([signals["pid.available"], signals["memory.available"]]), json!(["10%", "100Mi"]));
 }
 
 #[test]
