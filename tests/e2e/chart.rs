@@ -29,6 +29,7 @@ fn the_chart_lints_and_refuses_bad_values_and_karpenters_image() {
         ("settings.clusterNmae=test", "clusterNmae"),
         ("settings.batchMaxDuration=soon", "batchMaxDuration"),
         ("settings.preferencePolicy=Sometimes", "preferencePolicy"),
+        ("settings.isolatedVPC=maybe", "isolatedVPC"),
         ("replicas=-1", "replicas"),
         ("controller.metrics.port=70000", "port"),
     ] {
@@ -36,6 +37,44 @@ fn the_chart_lints_and_refuses_bad_values_and_karpenters_image() {
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && said.contains(complaint), "{values}: {said}");
     }
+}
+
+/// Forms that Karpenter's chart takes, several of them from its own defaults.
+const CARRIED_OVER: &str = "
+initContainers: {}
+logOutputPaths: null
+settings:
+  enableZonalShift: ''
+  isolatedVPC: 'true'
+  batchMaxDuration: null
+  featureGates: {spotToSpotConsolidation: 'true'}
+controller:
+  securityContext: {appArmorProfile: {}, seccompProfile: {}}
+  extraVolumeMounts: [{name: token, mountPath: /token}]
+  sidecarContainer: [{name: proxy, image: example.com/proxy}]
+";
+
+#[test]
+fn values_carried_over_from_karpenter_keep_their_meaning() {
+    let home = tempfile::tempdir().unwrap();
+    let values = home.path().join("values.yaml");
+    fs::write(&values, CARRIED_OVER).unwrap();
+    let mut helm = tool("helm");
+    helm.env("HOME", home.path()).arg("template").arg(repository(CHART)).arg("--values").arg(&values);
+    let rendered = documents(&run(helm.args([NAMED, "--show-only=templates/deployment.yaml"])));
+    let containers = &rendered[0]["spec"]["template"]["spec"]["containers"];
+
+    let variables = containers[0]["env"].as_array().unwrap();
+    let variable = |name: &str| variables.iter().find(|entry| entry["name"] == name)?["value"].as_str();
+    assert_eq!(variable("ISOLATED_VPC"), Some("true"));
+    assert_eq!(variable("FEATURE_GATES"), Some("SpotToSpotConsolidation=true"));
+    assert_eq!(variable("ENABLE_ZONAL_SHIFT"), None);
+    assert_eq!(variable("BATCH_MAX_DURATION"), None);
+    assert_eq!(
+        containers[0]["securityContext"],
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
+    );
+    assert_eq!(containers[1]["volumeMounts"], json!([{"name": "token", "mountPath": "/token"}]));
 }
 
 #[test]

@@ -59,7 +59,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   {{- $text := "" }}
   {{- if kindIs "map" $value }}
     {{- $gates := list }}
-    {{- range $gate, $on := $value }}{{ $gates = append $gates (printf "%s=%t" (title $gate) $on) }}{{ end }}
+    {{- range $gate, $on := $value }}{{ $gates = append $gates (printf "%s=%v" (title $gate) $on) }}{{ end }}
     {{- $text = join "," $gates }}
   {{- else if not (kindIs "invalid" $value) }}
     {{- $text = tpl (toString $value) $ }}

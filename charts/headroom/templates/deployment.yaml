@@ -57,14 +57,21 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 10
-          {{- $fields = pick $controller "envFrom" "resources" "securityContext" }}
+          {{- $security := dict }}
+          {{- /* Karpenter's values hold empty profiles, which the API server refuses. */}}
+          {{- range $field, $value := $controller.securityContext }}
+          {{- if or $value (not (kindIs "map" $value)) }}{{ $_ = set $security $field $value }}{{ end }}
+          {{- end }}
+          {{- $fields = pick $controller "envFrom" "resources" }}
+          {{- $_ = set $fields "securityContext" $security }}
           {{- $_ = set $fields "volumeMounts" $controller.extraVolumeMounts }}
           {{- range $field, $value := $fields }}
           {{- if $value }}{{ dict $field $value | toYaml | nindent 10 }}{{ end }}
           {{- end }}
         {{- range $controller.sidecarContainer }}
         {{- $sidecar := deepCopy . }}
-        {{- with concat (.volumeMounts | default list) ($controller.sidecarVolumeMounts | default list) }}
+        {{- with concat (.volumeMounts | default list) ($controller.extraVolumeMounts | default list)
+          ($controller.sidecarVolumeMounts | default list) | uniq }}
         {{- $_ = set $sidecar "volumeMounts" . }}
         {{- end }}
         {{- list $sidecar | toYaml | nindent 8 }}
