@@ -2,7 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Blocking, LimitReport, NewNode, advice::Adviser, board::Board, problem::Problem, verdicts::Verdict};
+use super::{
+    Blocking, LimitReport, NewNode, Rejection, advice::Adviser, board::Board, problem::Problem, verdicts::Verdict,
+};
 use crate::limits::{Account, Breach, Rooms};
 
 pub(super) fn reports(
@@ -19,12 +21,10 @@ pub(super) fn reports(
         }
         let (mut blocked_pods, mut blocking) = (0, BTreeMap::new());
         for verdict in verdicts {
-            // A pool answers for every limit in its way, and a CapacityLimit for its own in any pool.
-            let breaches: Vec<&Breach> = match verdict.rejections.as_ref().and_then(|rejections| rejections.get(index))
-            {
-                Some(rejection) => rejection.breaches().iter().collect(),
-                None => verdict.breaches().filter(|breach| breach.source == account.source).collect(),
-            };
+            // A pool answers for every limit in its way, and each object for its own in any pool.
+            let rejection = verdict.rejections.as_ref().and_then(|rejections| rejections.get(index));
+            let own = verdict.breaches().filter(|breach| breach.source == account.source);
+            let breaches: Vec<&Breach> = rejection.into_iter().flat_map(Rejection::breaches).chain(own).collect();
             let by_limit: BTreeMap<_, _> =
                 breaches.into_iter().rev().map(|breach| ((&breach.source, &breach.resource), breach)).collect();
             blocked_pods += if by_limit.is_empty() { 0 } else { verdict.count as usize };

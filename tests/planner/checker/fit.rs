@@ -29,7 +29,12 @@ fn variant_faults(snapshot: &Snapshot, site: &Site<'_>, variant: &Variant) -> Ve
     if site.machine.is_none_or(|facts| facts.stage != Stage::Initialized) {
         for daemon in &snapshot.daemons {
             let runs = allows(&daemon.node_terms, &variant.labels) && tolerates(daemon, site.taints);
-            if runs && !present.iter().any(|pod| pod.workload == daemon.workload) {
+            let is_absent = !present.iter().any(|pod| pod.workload == daemon.workload);
+            // On a machine whose pods leave it no room, it stays pending.
+            let fits = daemon.requests.iter().all(|(resource, amount)| {
+                requested(&present, resource) + amount.nanos() <= variant.allocatable.get(resource).nanos()
+            });
+            if runs && is_absent && (fits || site.machine.is_none()) {
                 present.push(daemon);
             }
         }
@@ -51,8 +56,7 @@ fn variant_faults(snapshot: &Snapshot, site: &Site<'_>, variant: &Variant) -> Ve
         }
         present.push(shape);
         for (resource, _) in shape.requests.iter() {
-            let total: i128 = present.iter().map(|other| other.requests.get(resource).nanos()).sum();
-            if total > variant.allocatable.get(resource).nanos() {
+            if requested(&present, resource) > variant.allocatable.get(resource).nanos() {
                 faults.push(format!("is short of {resource}"));
             }
         }
@@ -63,6 +67,10 @@ fn variant_faults(snapshot: &Snapshot, site: &Site<'_>, variant: &Variant) -> Ve
         }
     }
     faults
+}
+
+fn requested(pods: &[&PodShape], resource: &str) -> i128 {
+    pods.iter().map(|pod| pod.requests.get(resource).nanos()).sum()
 }
 
 fn collide(a: &HostPort, b: &HostPort) -> bool {

@@ -71,6 +71,17 @@ fn a_limit_that_keeps_the_host_of_a_leader_small_is_blamed() {
 }
 
 #[test]
+fn a_limit_that_blocks_a_leader_counts_its_followers_in_another_pool() {
+    let follower = format!("nodeSelector: {{team: blue}}, {}", near("$zone", "db"));
+    let outcome = Cluster::with_pool("labels: {team: blue}")
+        .pool("full", "labels: {team: red}, limits: {cpu: 0}")
+        .app("db", 1, "1", "nodeSelector: {team: red}")
+        .app("web", 2, "1", &follower)
+        .plan();
+    assert_eq!(["full", "main"].map(|pool| outcome.report(pool).blocked_pods), [3, 2]);
+}
+
+#[test]
 fn a_pod_is_placed_after_and_beside_a_smaller_one_that_it_prefers() {
     let cluster = Cluster::with_pool(&only("m2")).app("app", 1, "1600m", &preference("podAffinity", "$zone", "db"));
     let outcome = cluster.app("db", 1, "1500m", "").plan();
