@@ -241,7 +241,7 @@ impl Replica {
         #[cfg(feature = "aws")]
         if uses_aws(&self.settings) {
             let connected = aws::connect(&self.settings, &self.config, &self.client).await?;
-            self.always.spawn(aws::follow_upgrades(connected.clone(), self.client.clone()));
+            self.always.spawn(aws::keep_warm(connected.clone(), self.client.clone()));
             let cloud: Arc<dyn Cloud> = connected;
             return Ok((cloud, None));
         }

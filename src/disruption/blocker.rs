@@ -32,6 +32,8 @@ pub enum Blocker {
     Empty,
     NotDrifted,
     Unpriced,
+    /// Its pool has only estimates for now, whose error could pass for a saving.
+    PricesAwaited,
     NodeBudget(BudgetUse),
     /// A pod would have no place.
     NoRoom,

@@ -172,7 +172,8 @@ mod tests {
 
     #[test]
     fn safeguards_keep_an_underused_machine() {
-        let edits: [fn(&mut Snapshot); 3] = [
+        let edits: [fn(&mut Snapshot); 4] = [
+            |snapshot| Arc::make_mut(&mut pool_of(snapshot).catalog).prices_awaited = true,
             |snapshot| pod_of(snapshot, 0).protection = Protection::Always,
             |snapshot| facts_of(snapshot, 0).price = None,
             |snapshot| pool_of(snapshot).disruption.consolidation = ConsolidationPolicy::WhenEmpty,

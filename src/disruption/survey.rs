@@ -151,6 +151,7 @@ impl<'a> Survey<'a> {
                 require(!candidate.is_empty(), Blocker::Empty)?;
                 require(policy.consolidation != ConsolidationPolicy::WhenEmpty, Blocker::NotEmpty)?;
                 require(facts.price.is_some(), Blocker::Unpriced)?;
+                require(!candidate.pool.catalog.prices_awaited, Blocker::PricesAwaited)?;
             }
         }
         self.wait_of(facts).map_or(Ok(()), |until| Err(Blocker::Waiting(until)))

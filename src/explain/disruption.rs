@@ -93,6 +93,7 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::Empty => "it has become empty".to_owned(),
         Blocker::NotDrifted => "it is not drifted".to_owned(),
         Blocker::Unpriced => "no price is known for its instance type".to_owned(),
+        Blocker::PricesAwaited => "the cloud's prices are still being read".to_owned(),
         Blocker::NodeBudget(budget) => node_budget_message(budget),
         Blocker::NoRoom => "not all of its pods would fit elsewhere, on existing nodes or new ones".to_owned(),
         Blocker::NoSaving(floor) => format!("no other place for its pods saves more than {}", text::hourly(*floor)),

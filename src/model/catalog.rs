@@ -82,6 +82,9 @@ pub struct LearnedShape {
 pub struct Catalog {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated_prices: bool,
+    /// Whether real prices are about to replace the estimates.
+    #[serde(skip)]
+    pub prices_awaited: bool,
     /// Only needed for zone ids.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<Zone>,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const VERSION_INTERVAL: Duration = Duration::from_secs(300);
+const WARMING_INTERVAL: Duration = Duration::from_secs(300);
 /// The bytes that fill a PEM line of 64 characters.
 const PEM_LINE_BYTES: usize = 48;
 
@@ -35,10 +35,13 @@ pub async fn connect(settings: &Settings, config: &Config, client: &Client) -> R
     Ok(Aws::connect(options).await?)
 }
 
-/// AMI aliases depend on the control plane's version, which changes under a running controller.
-pub async fn follow_upgrades(aws: Arc<Aws>, client: Client) {
+/// Keeps current what a standby needs too: the instance types, and the control plane's version for AMI aliases.
+pub async fn keep_warm(aws: Arc<Aws>, client: Client) {
     loop {
-        tokio::time::sleep(VERSION_INTERVAL).await;
+        if let Err(error) = aws.warm_up().await {
+            tracing::warn!(%error, "could not read the instance types");
+        }
+        tokio::time::sleep(WARMING_INTERVAL).await;
         match kubernetes_version(&client).await {
             Ok(version) => aws.set_kubernetes_version(version),
             Err(error) => tracing::warn!(%error, "could not read the Kubernetes version"),

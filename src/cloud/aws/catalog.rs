@@ -51,6 +51,7 @@ impl Recipe {
         Catalog {
             unmeasured: instance_types.iter().filter_map(nominal).collect(),
             estimated_prices: self.prices.on_demand.is_none() || self.prices.spot.is_none(),
+            prices_awaited: self.prices.are_awaited,
             zones: self.zones.clone(),
             instance_types,
         }
@@ -220,7 +221,7 @@ mod tests {
         assert!(recipe.catalog().estimated_prices);
         let price = Price::from_dollars(0.096);
         let on_demand = Arc::new(HashMap::from([("m5.large".to_owned(), price)]));
-        recipe.prices = PriceTables { on_demand: Some(on_demand), spot: Some(Arc::default()) };
+        recipe.prices = PriceTables { on_demand: Some(on_demand), spot: Some(Arc::default()), are_awaited: false };
         let catalog = recipe.catalog();
         assert_eq!((catalog.estimated_prices, catalog.instance_types.len()), (false, 1));
         let expected = Offering { zone: "a".to_owned(), capacity_type: CapacityType::OnDemand, price };

@@ -100,6 +100,11 @@ impl Aws {
         }))
     }
 
+    /// Reads the region's instance types if they are not at hand, so that a standby can plan as soon as it leads.
+    pub async fn warm_up(&self) -> Result<(), CloudError> {
+        self.instance_types.get().await.map(drop)
+    }
+
     /// Aliases follow it from the next time that a class is resolved.
     pub fn set_kubernetes_version(&self, version: String) {
         self.cluster.set_version(version);

@@ -11,7 +11,10 @@ use aws_sdk_pricing::types::{Filter, FilterType};
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{
     clients::Clients,
@@ -23,6 +26,8 @@ const ON_DEMAND_REFRESH: Duration = Duration::from_secs(12 * 3600);
 const SPOT_REFRESH: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(1800);
+/// Prices that have not come by then are not about to, as when the role may not read them.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// By instance type.
 pub type OnDemandPrices = HashMap<String, Price>;
@@ -34,9 +39,23 @@ pub type SpotPrices = HashMap<String, HashMap<String, Price>>;
 pub struct PriceTables {
     pub on_demand: Option<Arc<OnDemandPrices>>,
     pub spot: Option<Arc<SpotPrices>>,
+    /// Whether a table that is missing is expected soon.
+    pub are_awaited: bool,
 }
 
-type Shared<T> = Arc<Mutex<Option<Arc<T>>>>;
+#[derive(Default)]
+struct Table<T> {
+    prices: Option<Arc<T>>,
+    awaited_until: Option<Instant>,
+}
+
+impl<T> Table<T> {
+    fn is_awaited(&self) -> bool {
+        self.awaited_until.is_some_and(|until| Instant::now() < until)
+    }
+}
+
+type Shared<T> = Arc<Mutex<Table<T>>>;
 /// Yields `None` in a region where this kind of price cannot be had.
 type Reader<T> = for<'a> fn(&'a Clients) -> BoxFuture<'a, Result<Option<T>, CloudError>>;
 
@@ -52,16 +71,21 @@ impl Prices {
     /// An isolated VPC reaches EC2, which has the spot prices, but not the Pricing API.
     pub fn start(clients: &Clients, isolated_vpc: bool) -> Self {
         let mut prices = Self::default();
+        let awaited_until = Some(Instant::now() + PATIENCE);
+        prices.spot.lock().awaited_until = awaited_until;
         prices.refreshers.spawn(keep_fresh(clients.clone(), read_spot, prices.spot.clone(), SPOT_REFRESH));
         if !isolated_vpc {
             let table = prices.on_demand.clone();
+            table.lock().awaited_until = awaited_until;
             prices.refreshers.spawn(keep_fresh(clients.clone(), read_on_demand, table, ON_DEMAND_REFRESH));
         }
         prices
     }
 
     pub fn tables(&self) -> PriceTables {
-        PriceTables { on_demand: self.on_demand.lock().clone(), spot: self.spot.lock().clone() }
+        let (on_demand, spot) = (self.on_demand.lock(), self.spot.lock());
+        let are_awaited = on_demand.is_awaited() || spot.is_awaited();
+        PriceTables { on_demand: on_demand.prices.clone(), spot: spot.prices.clone(), are_awaited }
     }
 }
 
@@ -71,16 +95,19 @@ pub async fn read_once(clients: &Clients) -> PriceTables {
         result.inspect_err(report).ok().flatten().map(Arc::new)
     }
     let (on_demand, spot) = tokio::join!(read_on_demand(clients), read_spot(clients));
-    PriceTables { on_demand: table(on_demand), spot: table(spot) }
+    PriceTables { on_demand: table(on_demand), spot: table(spot), are_awaited: false }
 }
 
 async fn keep_fresh<T>(clients: Clients, read: Reader<T>, table: Shared<T>, period: Duration) {
     let mut retry = FIRST_RETRY;
     loop {
         let wait = match read(&clients).await {
-            Ok(None) => return,
+            Ok(None) => {
+                table.lock().awaited_until = None;
+                return;
+            }
             Ok(Some(prices)) => {
-                *table.lock() = Some(Arc::new(prices));
+                *table.lock() = Table { prices: Some(Arc::new(prices)), awaited_until: None };
                 retry = FIRST_RETRY;
                 period
             }

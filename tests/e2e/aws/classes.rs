@@ -150,10 +150,15 @@ fn an_isolated_vpc_runs_on_estimates_and_memory_is_learned_for_good() {
     site.cluster.delete("Pod", "first");
     site.delete_claims();
     assert!(controller.stop().success());
+    // The successor's first lookup is throttled through all its attempts, which says nothing about the class.
+    site.aws.faults(json!({ "errors": [{ "action": "DescribeSubnets", "code": "RequestLimitExceeded", "count": 4 }] }));
+    let readiness = || condition(&site.cluster.get("EC2NodeClass", "default"), "Ready");
+    let ready = readiness();
     let _successor = site.controller(&[("ISOLATED_VPC", "true")]);
     site.cluster.apply(hungry("second"));
     site.await_running("second", 1);
     assert_eq!(launched(), ["m5.large", "m5.xlarge", "m5.xlarge"]);
+    assert_eq!(readiness(), ready);
 
     let state = site.aws.state();
     let mut actions = state["calls"].as_object().unwrap().keys();

@@ -18,9 +18,10 @@ fn pods(site: &Site) -> BTreeSet<String> {
 }
 
 #[test]
-fn a_cheaper_offering_that_never_launches_causes_no_eviction() {
+fn a_move_waits_for_real_prices_and_evicts_nothing_for_an_offering_that_never_launches() {
     let site = Site::start();
-    site.aws.faults(json!({ "shortages": [{ "instanceType": "m5.large" }] }));
+    let no_prices = json!({ "action": "GetProducts", "code": "AccessDeniedException" });
+    site.aws.faults(json!({ "shortages": [{ "instanceType": "m5.large" }], "errors": [no_prices] }));
     let controller = site.controller(&SETTINGS);
     site.cluster.apply_all([
         class("default", json!({})),
@@ -32,6 +33,9 @@ fn a_cheaper_offering_that_never_launches_causes_no_eviction() {
     assert_eq!(host["instanceType"], "m5.2xlarge");
 
     site.cluster.patch("NodePool", "main", "spec: {disruption: {consolidateAfter: 0s}}");
+    // Longer than the shortage is remembered.
+    stays(Duration::from_secs(5), || site.aws.calls("CreateFleet") == fleets);
+    site.aws.faults(json!({ "errors": [] }));
     let is_undisturbed = || pods(&site) == original && site.aws.instances().len() == 1 && site.aws.runs(&host);
     eventually("two replacements have been refused", PATIENCE * 2, || {
         assert!(is_undisturbed());
