@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{ApiError, Cluster, RequestRate, endpoint, lists::visit_all, within};
-use crate::convert::Kind;
+use crate::{convert::Kind, model::Pod};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const FIELD_MANAGER: &str = "headroom";
@@ -76,6 +76,19 @@ impl Cluster {
         let patch = Patch::Merge(merge_patch);
         let request = endpoint(kind, namespace).patch_subresource("status", name, &patch_params(), &patch)?;
         self.exchange(kind, request).await
+    }
+
+    /// Changes the nominated node of the pod with this uid, and fails if it is no longer `from`.
+    pub async fn renominate(&self, pod: &Pod, from: Option<&str>, to: Option<&str>) -> Result<(), ApiError> {
+        const NOMINATION: &str = "/status/nominatedNodeName";
+        let patch = Patch::<()>::Json(serde_json::from_value(json!([
+            { "op": "test", "path": "/metadata/uid", "value": pod.uid },
+            { "op": "test", "path": NOMINATION, "value": from },
+            { "op": "add", "path": NOMINATION, "value": to.unwrap_or_default() },
+        ]))?);
+        let pods = endpoint(Kind::Pod, &pod.shape.namespace);
+        let request = pods.patch_subresource("status", &pod.name, &patch_params(), &patch)?;
+        self.exchange(Kind::Pod, request).await.map(drop)
     }
 
     /// Deletes the object with this uid. That it is gone already is no error.

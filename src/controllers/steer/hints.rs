@@ -3,7 +3,6 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use serde_json::json;
 
 use super::CONTROLLER;
 use crate::{
@@ -13,7 +12,6 @@ use crate::{
         Context,
         lifecycle::{self, INITIALIZED},
     },
-    convert::Kind,
     model::{Pod, Timestamp, has_passed, keys},
     state::{BINDING_TIME, Store},
 };
@@ -116,8 +114,7 @@ async fn renominate(cx: &Context, pod: Arc<Pod>, from: Option<String>, to: Optio
     if !is_unchanged {
         return;
     }
-    let patch = json!({ "metadata": { "uid": pod.uid }, "status": { "nominatedNodeName": to } });
-    if let Err(error) = cx.cluster.patch_status(Kind::Pod, &pod.shape.namespace, &pod.name, &patch).await {
+    if let Err(error) = cx.cluster.renominate(&pod, from.as_deref(), to.as_deref()).await {
         tracing::debug!(controller = CONTROLLER, %pod, %error, "could not change the pod's nomination");
     }
 }
