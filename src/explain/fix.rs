@@ -118,7 +118,7 @@ impl<'a> Adviser<'a> {
             }
             Rejection::TaintNotTolerated(_) => {
                 let behind = self.snapshot.pool(pool).and_then(|pool| self.fault_behind_taints(pod, pool));
-                let behind = behind.map(|fault| format!(" (nodepool {pool}: {})", rejection_message(&fault)));
+                let behind = behind.map(|fault| format!(" (nodepool {pool}: {})", rejection_message(pool, &fault)));
                 Fix::say(format!("add a pool for this pod: a toleration is not enough{}", behind.unwrap_or_default()))
             }
             Rejection::RequirementsConflict { wanted, .. } | Rejection::NoInstanceType { wanted, .. } => {

@@ -136,7 +136,7 @@ pub(super) fn pool_rejections(group: &Unschedulable) -> Vec<PoolRejection<'_>> {
     let rejections = group.rejections.iter().map(|(pool, rejection)| PoolRejection {
         name: pool,
         reason: rejection_name(rejection),
-        message: rejection_message(rejection),
+        message: rejection_message(pool, rejection),
         limits: rejection.breaches().iter().map(breach_json).collect(),
     });
     rejections.collect()

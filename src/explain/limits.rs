@@ -63,12 +63,12 @@ pub fn source_kind(source: &Source) -> &'static str {
     }
 }
 
-/// Reads after the name of the pool that rejects a pod.
-pub(super) fn breach_message(breach: &Breach) -> String {
+/// Reads after the name of `pool`, which rejects a pod.
+pub(super) fn breach_message(pool: &str, breach: &Breach) -> String {
     let Breach { source, resource, used, limit, needed, .. } = breach;
     let whose = match source {
-        Source::Pool(_) => format!("its {resource} limit"),
-        Source::CapacityLimit(name) => format!("the {resource} limit of CapacityLimit {name}"),
+        Source::Pool(name) if name == pool => format!("its {resource} limit"),
+        other => format!("the {resource} limit of {} {}", source_kind(other), other.name()),
     };
     let (used, needed) = (used_of(resource, *used, *limit), text::amount(resource, *needed));
     format!("{whose} is reached ({used}, needs {needed} more{})", stalled(breach))
@@ -155,6 +155,13 @@ mod tests {
             "cpu limit blocks 3 pods (196 of 200 used); raise it to 272 to fit them (+$3.50/h)"
         );
         assert_eq!(tightest(&report).as_deref(), Some("cpu 196/200"));
+    }
+
+    #[test]
+    fn only_a_pools_own_limit_is_called_its() {
+        let breach = &blocked_by(Source::Pool("x86".into()), 0).blocking[0].breach;
+        assert!(breach_message("x86", breach).starts_with("its cpu limit is reached"));
+        assert!(breach_message("arm", breach).starts_with("the cpu limit of NodePool x86 is reached"));
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub fn pod_message(group: &Unschedulable) -> String {
     let Some(((pool, nearest), others)) = group.rejections.split_first() else {
         return "there is no NodePool to launch a node from".to_owned();
     };
-    let why = rejection_message(nearest);
+    let why = rejection_message(pool, nearest);
     let headline = match nearest {
         // No pool has a part in these.
         Rejection::PodInvalid(_) | Rejection::PodUnsupported(_) => return why,
@@ -35,7 +35,7 @@ pub fn pod_message(group: &Unschedulable) -> String {
     let mut message = text::clip(&headline, LONGEST_MESSAGE - left_out(others.len()).len());
     let mut left = others.len();
     for (pool, rejection) in others {
-        let longer = format!("{message}; nodepool {}: {}", text::printable(pool), rejection_message(rejection));
+        let longer = format!("{message}; nodepool {}: {}", text::printable(pool), rejection_message(pool, rejection));
         if longer.chars().count() + left_out(left - 1).len() > LONGEST_MESSAGE {
             break;
         }
@@ -65,7 +65,7 @@ pub fn rejection_name(rejection: &Rejection) -> &'static str {
 }
 
 /// Reads after the name of the pool.
-pub fn rejection_message(rejection: &Rejection) -> String {
+pub fn rejection_message(pool: &str, rejection: &Rejection) -> String {
     let message = match rejection {
         Rejection::PodInvalid(fault) => fault_message(fault),
         Rejection::PodUnsupported(field) => format!("the pod uses {field}, which headroom does not support"),
@@ -100,7 +100,7 @@ pub fn rejection_message(rejection: &Rejection) -> String {
         // The cloud's detail names whichever offering was tried last, and would change the message at each retry.
         Rejection::NoCapacity(refusal) => format!("the cloud has no capacity for it just now ({})", refusal.code),
         Rejection::LaunchFailed(refusal) => format!("its launches fail ({})", quoted(&refusal.code, &refusal.detail)),
-        Rejection::LimitExceeded(breaches) => text::list(breaches.iter().map(limits::breach_message), "and"),
+        Rejection::LimitExceeded(breaches) => text::list(breaches.iter().map(|breach| limits::breach_message(pool, breach)), "and"),
     };
     text::clip(&message, LONGEST_MESSAGE)
 }
