@@ -100,7 +100,9 @@ pub fn rejection_message(pool: &str, rejection: &Rejection) -> String {
         // The cloud's detail names whichever offering was tried last, and would change the message at each retry.
         Rejection::NoCapacity(refusal) => format!("the cloud has no capacity for it just now ({})", refusal.code),
         Rejection::LaunchFailed(refusal) => format!("its launches fail ({})", quoted(&refusal.code, &refusal.detail)),
-        Rejection::LimitExceeded(breaches) => text::list(breaches.iter().map(|breach| limits::breach_message(pool, breach)), "and"),
+        Rejection::LimitExceeded(breaches) => {
+            text::list(breaches.iter().map(|breach| limits::breach_message(pool, breach)), "and")
+        }
     };
     text::clip(&message, LONGEST_MESSAGE)
 }
