@@ -3,6 +3,7 @@
 //! The library serves the `headroom` binary, its tests and its benchmarks.
 
 pub mod api;
+mod backoff;
 pub mod cli;
 pub mod cloud;
 mod cluster;

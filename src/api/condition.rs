@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 /// The type of the condition that sums up an object's others.
 pub const READY: &str = "Ready";
+/// The type of the condition that says whether a pool or a class can be acted on.
+pub const VALIDATION: &str = "ValidationSucceeded";
+/// The type of the condition that says that the cloud is ending a claim's instance.
+pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
 
 /// One aspect of an object's state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

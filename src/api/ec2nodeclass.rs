@@ -119,6 +119,13 @@ pub struct EC2NodeClassSpec {
     pub unknown: UnknownFields,
 }
 
+impl EC2NodeClassSpec {
+    /// Whether an instance's local disks become the node's ephemeral storage.
+    pub fn joins_local_disks(&self) -> bool {
+        self.instance_store_policy.as_deref() == Some("RAID0")
+    }
+}
+
 /// One disk.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -23,9 +23,9 @@ pub trait Validate: HasSpec<Spec: Serialize> {
     /// The faults that the schema lets through.
     fn runtime_faults(&self) -> Vec<Fault>;
 
-    /// The first field that the schema lists but that is not implemented.
-    fn unimplemented_field(&self) -> Option<String> {
-        None
+    /// The fields in use that the schema lists but that are not implemented.
+    fn unimplemented_fields(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
@@ -67,9 +67,16 @@ pub fn schema_faults<K: Validate>(object: &K) -> Vec<Fault> {
     check::<K>(&json!(object.spec())).faults
 }
 
-/// The name of a field that the object uses and that is not implemented, or not known at all.
+/// The names of the fields that the object uses and that are not implemented, or not known at all.
+pub fn unsupported_fields<K: Validate>(object: &K) -> Vec<String> {
+    let mut fields = object.unimplemented_fields();
+    fields.extend(check::<K>(&json!(object.spec())).unknown);
+    fields
+}
+
+/// The first of the [`unsupported_fields`].
 pub fn unsupported<K: Validate>(object: &K) -> Option<String> {
-    object.unimplemented_field().or_else(|| unknown_field::<K>(&json!(object.spec())))
+    unsupported_fields(object).into_iter().next()
 }
 
 /// The first field of a `spec` of this kind that the schema does not list.
@@ -107,16 +114,17 @@ impl Validate for NodePool {
         faults
     }
 
-    fn unimplemented_field(&self) -> Option<String> {
+    fn unimplemented_fields(&self) -> Vec<String> {
         let template = &self.spec.template;
-        if self.spec.replicas.is_some() {
-            Some("spec.replicas".to_owned())
-        } else if template.spec.requirements.iter().any(rules_out_default_tenancy) {
-            Some(format!("spec.template.spec.requirements ({} other than default)", keys::TENANCY))
-        } else {
-            let tenancy = template.metadata.labels.get(keys::TENANCY).filter(|value| *value != "default");
-            tenancy.map(|_| format!("spec.template.metadata.labels ({} other than default)", keys::TENANCY))
-        }
+        let tenancy = |path: &str| format!("{path} ({} other than default)", keys::TENANCY);
+        let is_required = template.spec.requirements.iter().any(rules_out_default_tenancy);
+        let is_labelled = template.metadata.labels.get(keys::TENANCY).is_some_and(|value| value != "default");
+        let fields = [
+            self.spec.replicas.is_some().then(|| "spec.replicas".to_owned()),
+            is_required.then(|| tenancy("spec.template.spec.requirements")),
+            is_labelled.then(|| tenancy("spec.template.metadata.labels")),
+        ];
+        fields.into_iter().flatten().collect()
     }
 }
 
@@ -145,18 +153,19 @@ impl Validate for EC2NodeClass {
             .collect()
     }
 
-    fn unimplemented_field(&self) -> Option<String> {
+    fn unimplemented_fields(&self) -> Vec<String> {
         let spec = &self.spec;
+        let family = spec.ami_family.as_deref().filter(|name| *name == "AL2" || name.starts_with("Windows"));
         let mut aliases = spec.ami_selector_terms.iter().filter_map(|term| term.alias.as_deref());
-        if let Some(family) = spec.ami_family.as_deref().filter(|name| *name == "AL2" || name.starts_with("Windows")) {
-            Some(format!("spec.amiFamily ({})", family.escape_debug()))
-        } else if let Some(alias) = aliases.find(|alias| alias.starts_with("al2@") || alias.starts_with("windows")) {
-            Some(format!("spec.amiSelectorTerms.alias ({})", alias.escape_debug()))
-        } else if !spec.capacity_reservation_selector_terms.is_empty() {
-            Some("spec.capacityReservationSelectorTerms".to_owned())
-        } else {
-            spec.placement_group_selector.as_ref().map(|_| "spec.placementGroupSelector".to_owned())
-        }
+        let alias = aliases.find(|alias| alias.starts_with("al2@") || alias.starts_with("windows"));
+        let reserves = !spec.capacity_reservation_selector_terms.is_empty();
+        let fields = [
+            family.map(|family| format!("spec.amiFamily ({})", family.escape_debug())),
+            alias.map(|alias| format!("spec.amiSelectorTerms.alias ({})", alias.escape_debug())),
+            reserves.then(|| "spec.capacityReservationSelectorTerms".to_owned()),
+            spec.placement_group_selector.is_some().then(|| "spec.placementGroupSelector".to_owned()),
+        ];
+        fields.into_iter().flatten().collect()
     }
 }
 

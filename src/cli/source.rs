@@ -137,8 +137,8 @@ impl View {
         for pool in &self.snapshot.pools {
             warnings.extend(store.pool(&pool.name).into_iter().flat_map(|object| explain::pool_warnings(object, pool)));
         }
-        warnings.extend(store.classes().filter_map(|class| explain::refused_object(&**class)));
-        warnings.extend(store.capacity_limits().filter_map(|limit| explain::refused_object(&**limit)));
+        warnings.extend(store.classes().flat_map(|class| explain::refused_object(&**class)));
+        warnings.extend(store.capacity_limits().flat_map(|limit| explain::refused_object(&**limit)));
         warnings.extend(self.gaps.iter().chain(&self.unserved).cloned());
         warnings
     }

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{ApiError, Cluster, endpoint, lists::visit_all, metadata, now, within};
-use crate::{convert::Kind, model::Phase, state::Change};
+use crate::{backoff, convert::Kind, model::Phase, state::Change};
 
 /// What a previous leader may have written a moment ago, and a new one must not miss.
 const HANDED_OVER: [Kind; 3] = [Kind::NodeClaim, Kind::Node, Kind::NodePool];
@@ -107,8 +107,7 @@ impl Watcher<'_> {
             };
             if let Err(error) = outcome {
                 self.note_failure(&error);
-                let pause = SHORTEST_PAUSE.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_PAUSE);
-                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                sleep(backoff::jittered(SHORTEST_PAUSE, LONGEST_PAUSE, self.failures)).await;
             }
         }
     }

@@ -12,11 +12,11 @@ use super::{
     lifecycle::{self, INITIALIZED, LAUNCHED, REGISTERED},
 };
 use crate::{
-    api::{NodeClaim, NodeClaimStatus, NodePool, condition},
+    api::{Condition, NodeClaim, NodeClaimStatus, NodePool, condition},
     cloud::Refusal,
     cluster::{self, ApiError},
     convert::Kind,
-    model::{Cause, OutageKind, OutageScope, Removal, Snapshot, Stage, has_passed, keys},
+    model::{Cause, OutageKind, OutageScope, Removal, Snapshot, Stage, Timestamp, has_passed, keys},
     scheduling::NewNode,
 };
 
@@ -134,8 +134,7 @@ pub async fn update_status(
         let Some(claim) = latest(cx, name) else { return Ok(()) };
         let mut status = claim.status.clone().unwrap_or_default();
         edit(&mut status);
-        let stages = [LAUNCHED, REGISTERED, INITIALIZED];
-        condition::set_ready(&mut status.conditions, &stages, claim.metadata.generation, cluster::now());
+        derive_ready(&mut status.conditions, claim.metadata.generation, cluster::now());
         if claim.status.as_ref() == Some(&status) {
             return Ok(());
         }
@@ -149,6 +148,15 @@ pub async fn update_status(
             return Ok(());
         }
     }
+}
+
+/// A claim's spec never changes, so its stages hold for every generation. Deleting it raises that.
+fn derive_ready(conditions: &mut Vec<Condition>, generation: Option<i64>, now: Timestamp) {
+    let stages = [LAUNCHED, REGISTERED, INITIALIZED];
+    for stage in conditions.iter_mut().filter(|held| stages.contains(&held.type_.as_str())) {
+        stage.observed_generation = generation;
+    }
+    condition::set_ready(conditions, &stages, generation, now);
 }
 
 /// Records the cause on the claim, deletes it, counts it as disrupted, and has its pods planned again.
@@ -172,4 +180,23 @@ pub async fn remove(cx: &Context, claim: &NodeClaim, removal: Removal) -> Result
 
 fn latest(cx: &Context, name: &str) -> Option<Arc<NodeClaim>> {
     cx.cluster.store().claim(name).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deleted_claim_is_as_ready_as_its_stages_say() {
+        let (mut conditions, now) = (Vec::new(), Timestamp::UNIX_EPOCH);
+        for stage in [LAUNCHED, REGISTERED] {
+            condition::set(&mut conditions, stage, true, stage, "", Some(1), now);
+        }
+        derive_ready(&mut conditions, Some(2), now);
+        assert_eq!(condition::find(&conditions, condition::READY).unwrap().message, "Initialized=Unknown");
+
+        condition::set(&mut conditions, INITIALIZED, true, INITIALIZED, "", Some(1), now);
+        derive_ready(&mut conditions, Some(2), now);
+        assert!(condition::is_true(&conditions, condition::READY));
+    }
 }

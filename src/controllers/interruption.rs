@@ -86,9 +86,15 @@ async fn handle(cx: &Context, notice: &Notice) -> bool {
     let ours: Vec<_> = cx.cluster.store().claims().filter(|claim| concerns(notice, claim)).cloned().collect();
     // Only a fresh view can tell that an instance is a stranger's.
     let mut is_handled = is_fresh || ours.len() == notice.instance_ids.len();
+    // Before the removals, so that the replacements avoid the offering. A claim that is leaving already has one too.
+    if notice.kind == NoticeKind::SpotInterrupted {
+        for claim in &ours {
+            cx.outages.record(cx, lifecycle::pool(claim), reclaimed_offering(claim).as_slice());
+        }
+    }
     for claim in ours.iter().filter(|claim| !lifecycle::is_deleting(claim)) {
         let span = claims::span(CONTROLLER, claim);
-        if let Err(error) = react(cx, claim, notice.kind, &meaning).instrument(span.clone()).await {
+        if let Err(error) = react(cx, claim, &meaning).instrument(span.clone()).await {
             span.in_scope(|| tracing::warn!(%error, "could not remove an interrupted nodeclaim"));
             is_handled = false;
         }
@@ -101,17 +107,13 @@ fn concerns(notice: &Notice, claim: &NodeClaim) -> bool {
     instance_id.is_some_and(|id| notice.instance_ids.iter().any(|listed| listed == id))
 }
 
-async fn react(cx: &Context, claim: &NodeClaim, kind: NoticeKind, meaning: &Meaning) -> Result<(), ApiError> {
+async fn react(cx: &Context, claim: &NodeClaim, meaning: &Meaning) -> Result<(), ApiError> {
     let node = lifecycle::provider_id(claim).and_then(|id| cx.cluster.store().node_by_provider_id(id).cloned());
     for about in subjects(Some(claim), node.as_deref()) {
         cx.cluster.event(about, meaning.ends_instance, meaning.event, meaning.detail.to_owned());
     }
     if !meaning.ends_instance {
         return Ok(());
-    }
-    // Before the removal, so that the replacement avoids the offering.
-    if kind == NoticeKind::SpotInterrupted {
-        cx.outages.record(cx, lifecycle::pool(claim), reclaimed_offering(claim).as_slice());
     }
     claims::remove(cx, claim, Removal { cause: Cause::Interrupted, detail: meaning.detail.to_owned() }).await?;
     timeout(PASS_WAIT, cx.next_pass()).await.ok();

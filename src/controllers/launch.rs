@@ -31,6 +31,7 @@ use super::{
 };
 use crate::{
     api::{EC2NodeClass, NodeClaim},
+    backoff,
     cloud::{CloudError, Instance, Launch, LaunchRequest, Refusal},
     cluster,
     convert::Kind,
@@ -311,12 +312,11 @@ impl Progress {
         Ok(Some(self.next_pause(cx)))
     }
 
-    /// Doubles with each setback, with jitter so that a throttled burst spreads out.
     fn next_pause(&mut self, cx: &Context) -> Duration {
         let longest = (cx.settings.launch_timeout / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.setbacks)).min(longest);
+        let pause = backoff::jittered(FIRST_PAUSE, longest, self.setbacks);
         self.setbacks = self.setbacks.saturating_add(1);
-        pause.mul_f64(0.5 + fastrand::f64() / 2.0)
+        pause
     }
 }
 

@@ -139,12 +139,8 @@ fn budget(budget: &api::Budget) -> Option<NodeBudget> {
         (None, None) => None,
         _ => return None,
     };
-    let reasons = budget.reasons.iter().map(|reason| match reason.as_str() {
-        "Empty" => Some(DisruptionReason::Empty),
-        "Drifted" => Some(DisruptionReason::Drifted),
-        "Underutilized" => Some(DisruptionReason::Underutilized),
-        _ => None,
-    });
+    let named = |name: &String| DisruptionReason::ALL.into_iter().find(|reason| reason.as_str() == name.as_str());
+    let reasons = budget.reasons.iter().map(named);
     Some(NodeBudget { allowance, reasons: reasons.collect::<Option<_>>()?, window })
 }
 

@@ -24,7 +24,7 @@ pub use custom::{resources, taint};
 pub use kind::Kind;
 pub use node::{NodeRecord, node};
 pub use pod::pod;
-pub use selector::selector_of;
+pub use selector::{image_for, selector_of};
 pub(crate) use storage::Attachment;
 pub(crate) use workload::WorkloadRecord;
 

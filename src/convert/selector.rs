@@ -4,13 +4,24 @@ use serde::Deserialize;
 
 use super::wire::non_empty;
 use crate::{
-    api::NodeRequirement,
+    api::{AmiStatus, NodeRequirement},
     model::{Effect, Labels, NodeTerms, Requirement, Selector, Test, Toleration, keys},
 };
 
 /// The requirements of a pool or a claim. One that cannot be read matches nothing.
 pub fn selector_of(requirements: &[NodeRequirement]) -> Selector {
     Selector(requirements.iter().map(|one| node_requirement(&one.key, &one.operator, &one.values)).collect())
+}
+
+/// The first image that suits an instance type, whose labels `label` looks up.
+pub fn image_for<'a, 'l>(images: &'a [AmiStatus], label: impl Fn(&str) -> Option<&'l str>) -> Option<&'a AmiStatus> {
+    images.iter().find(|image| {
+        image.requirements.iter().all(|written| {
+            let wanted =
+                node_requirement(&written.key, &written.operator, written.values.as_deref().unwrap_or_default());
+            wanted.test.admits(label(&wanted.key))
+        })
+    })
 }
 
 pub(super) fn node_requirement(key: &str, operator: &str, values: &[String]) -> Requirement {

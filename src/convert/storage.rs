@@ -10,9 +10,7 @@ use super::{
     selector::{NodeSelector, node_requirement, node_terms},
     wire::{self, Metadata, Object, non_empty},
 };
-use crate::model::{NodeTerms, PodVolume, Selector, StorageClass, Volume, VolumeClaim, keys};
-
-const EBS_DRIVER: &str = "ebs.csi.aws.com";
+use crate::model::{NodeTerms, PodVolume, Selector, StorageClass, Timestamp, Volume, VolumeClaim, keys};
 
 /// A volume in a pod template, before the pod has a name.
 #[derive(Clone, Debug, PartialEq)]
@@ -134,7 +132,7 @@ pub(super) fn volume(object: &Value) -> Result<Volume, Invalid> {
     // A volume that spans zones lists them in one label.
     let places = places
         .map(|(key, value)| node_requirement(key, "In", &value.split("__").map(str::to_owned).collect::<Vec<_>>()));
-    let in_tree = spec.aws_elastic_block_store.map(|_| EBS_DRIVER.to_owned());
+    let in_tree = spec.aws_elastic_block_store.map(|_| keys::EBS_DRIVER.to_owned());
     Ok(Volume {
         node_terms: node_terms(spec.node_affinity.required.as_ref(), places.collect()),
         driver: spec.csi.map(|csi| csi.driver).or(in_tree),
@@ -175,9 +173,15 @@ pub(super) fn class(object: &Value) -> Result<StorageClass, Invalid> {
             .into_iter()
             .any(|key| class.metadata.annotation(key) == Some("true"));
     Ok(StorageClass {
-        driver: if class.provisioner == "kubernetes.io/aws-ebs" { EBS_DRIVER.to_owned() } else { class.provisioner },
+        driver: if class.provisioner == "kubernetes.io/aws-ebs" {
+            keys::EBS_DRIVER.to_owned()
+        } else {
+            class.provisioner
+        },
         waits_for_pod: class.volume_binding_mode == "WaitForFirstConsumer",
         is_default,
+        // One that has yet to be applied will be the newest.
+        created: class.metadata.creation_timestamp.unwrap_or(Timestamp::MAX),
         node_terms: if terms.is_empty() { NodeTerms::default() } else { NodeTerms(terms) },
     })
 }
@@ -248,7 +252,7 @@ mod tests {
             metadata: {labels: {failure-domain.beta.kubernetes.io/zone: a__b}}
             spec: {awsElasticBlockStore: {volumeID: vol-1}}";
         let volume = volume(&yaml(manifest)).unwrap();
-        assert_eq!(volume.driver.as_deref(), Some(EBS_DRIVER));
+        assert_eq!(volume.driver.as_deref(), Some(keys::EBS_DRIVER));
         assert!(volume.node_terms.matches(&zone("b")) && !volume.node_terms.matches(&zone("c")));
     }
 

@@ -8,9 +8,6 @@ use crate::{
     model::{DisruptionReason, MachineFacts, Snapshot, Stage},
 };
 
-const REASONS: [DisruptionReason; 3] =
-    [DisruptionReason::Empty, DisruptionReason::Drifted, DisruptionReason::Underutilized];
-
 /// One pool's budget for one reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BudgetUse {
@@ -46,7 +43,9 @@ impl Budgets {
         let mut counts = BTreeMap::<&str, (usize, usize)>::new();
         for machine in &snapshot.machines {
             let facts = machine.facts.as_ref();
-            if let Some(pool) = facts.pool().filter(|_| facts.stage == Stage::Initialized) {
+            // An instance can take minutes to end, and no pod is left on it to be disturbed.
+            let is_ending = facts.claim.as_ref().is_some_and(|claim| claim.instance_terminating);
+            if let Some(pool) = facts.pool().filter(|_| facts.stage == Stage::Initialized && !is_ending) {
                 let (nodes, used) = counts.entry(pool).or_default();
                 *nodes += 1;
                 *used += usize::from((!facts.ready || facts.leaving.is_some()) && !excused(facts));
@@ -54,7 +53,7 @@ impl Budgets {
         }
         let rows = snapshot.pools.iter().flat_map(|pool| {
             let (nodes, used) = counts.get(pool.name.as_str()).copied().unwrap_or_default();
-            REASONS.map(|reason| {
+            DisruptionReason::ALL.map(|reason| {
                 let size = limits::budget_size(pool, Some(reason), nodes, snapshot.now);
                 BudgetUse { pool: pool.name.clone(), reason, size, used }
             })
@@ -100,5 +99,26 @@ impl Budgets {
         'a: 'c,
     {
         candidates.into_iter().filter(|candidate| self.take(&candidate.pool.name, reason).is_ok()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        disruption::fixtures::{claim_of, cluster, facts_of, pool_of, set_budget},
+        model::Allowance,
+    };
+
+    #[test]
+    fn a_node_whose_instance_is_ending_neither_uses_nor_widens_the_budget() {
+        let mut snapshot = cluster(&[("small", 0); 3]);
+        set_budget(&mut snapshot, 0);
+        pool_of(&mut snapshot).disruption.budgets[0].allowance = Allowance::Percent(50);
+        facts_of(&mut snapshot, 0).ready = false;
+        let size_and_use = |snapshot: &Snapshot| budget_use(snapshot).first().map(|row| (row.size, row.used));
+        assert_eq!(size_and_use(&snapshot), Some((2, 1)));
+        claim_of(&mut snapshot, 0).instance_terminating = true;
+        assert_eq!(size_and_use(&snapshot), Some((1, 0)));
     }
 }

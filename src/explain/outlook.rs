@@ -12,7 +12,7 @@ use super::{
     pod_message, rejection, text,
 };
 use crate::{
-    model::{CapacityType, MachineFacts, Outage, OutageKind, Phase, Pod, Snapshot, Stage, Test, has_passed, keys},
+    model::{CapacityType, MachineFacts, Outage, OutageKind, Phase, Pod, Snapshot, Stage, has_passed, keys},
     scheduling::{NewNode, Plan, Unschedulable},
 };
 
@@ -175,14 +175,11 @@ fn outlook(pod: &Pod, fate: Fate<'_>) -> Outlook {
         Fate::NotPending if pod.node_name.is_some() => Outlook::Running,
         Fate::NotPending if pod.gated => Outlook::Gated,
         Fate::NotPending if pod.nominated_node.is_some() => Outlook::Preempting,
-        Fate::NotPending if pod.unschedulable || pod.shape.is_daemon() || shuns_pools(pod) => Outlook::Unmanaged,
+        Fate::NotPending if pod.unschedulable || pod.shape.is_daemon() || pod.shape.node_terms.shuns_pools() => {
+            Outlook::Unmanaged
+        }
         Fate::NotPending => Outlook::NotTried,
     }
-}
-
-fn shuns_pools(pod: &Pod) -> bool {
-    let mut terms = pod.shape.node_terms.0.iter();
-    terms.all(|term| term.0.iter().any(|wanted| wanted.key == keys::NODE_POOL && wanted.test == Test::DoesNotExist))
 }
 
 fn node_of<'a>(pod: &'a Pod, fate: Fate<'a>) -> Option<&'a str> {
@@ -261,7 +258,7 @@ fn is_long_waiting(snapshot: &Snapshot, pod: &Pod) -> bool {
 mod tests {
     use super::*;
     use crate::{
-        model::{Machine, NodeTerms, OutageScope, PodShape, Requirement, Selector, Timestamp},
+        model::{Machine, NodeTerms, OutageScope, PodShape, Requirement, Selector, Test, Timestamp},
         scheduling::Placement,
     };
 

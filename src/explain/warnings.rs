@@ -13,19 +13,20 @@ use crate::{
     units::window::Window,
 };
 
-/// A warning if the controller would refuse a class or a CapacityLimit.
-pub fn refused_object<K: Validate + kube::Resource<DynamicType = ()>>(object: &K) -> Option<String> {
+/// Why the controller would refuse a class or a CapacityLimit.
+pub fn refused_object<K: Validate + kube::Resource<DynamicType = ()>>(object: &K) -> Vec<String> {
     let name = object.meta().name.as_deref().unwrap_or_default();
-    let clause = match validate::objection(object)? {
-        Objection::Unsupported(field) => uses_unsupported(&field),
-        Objection::Invalid(fault) => format!("is invalid: {fault}"),
+    let clauses = match validate::objection(object) {
+        Some(Objection::Unsupported(_)) => unsupported_clauses(object),
+        Some(Objection::Invalid(fault)) => vec![format!("is invalid: {fault}")],
+        None => Vec::new(),
     };
-    Some(format!("{} {name} {clause}", K::kind(&())))
+    clauses.iter().map(|clause| format!("{} {name} {clause}", K::kind(&()))).collect()
 }
 
 /// Why the controller would refuse a pool, and what it would not do as written. `pool` is `object` in a snapshot.
 pub fn pool_warnings(object: &NodePool, pool: &Pool) -> Vec<String> {
-    let mut clauses: Vec<_> = validate::unsupported(object).iter().map(|field| uses_unsupported(field)).collect();
+    let mut clauses = unsupported_clauses(object);
     if let Some(NotReady::Invalid(fault)) = &pool.not_ready {
         clauses.push(format!("is invalid: {fault}"));
     }
@@ -42,8 +43,9 @@ pub fn pool_warnings(object: &NodePool, pool: &Pool) -> Vec<String> {
     clauses.iter().map(|clause| format!("NodePool {} {clause}", pool.name)).collect()
 }
 
-fn uses_unsupported(field: &str) -> String {
-    format!("uses {field}, which headroom does not support")
+fn unsupported_clauses(object: &impl Validate) -> Vec<String> {
+    let fields = validate::unsupported_fields(object);
+    fields.iter().map(|field| format!("uses {field}, which headroom does not support")).collect()
 }
 
 /// One warning for each workload, running or not, that headroom could not launch a node for.
@@ -102,6 +104,7 @@ mod tests {
 
     use super::*;
     use crate::{
+        api::EC2NodeClass,
         model::Timestamp,
         state::{Mode, Options, Store},
     };
@@ -127,5 +130,23 @@ mod tests {
             "the files hold no pod, workload, node or NodePool",
         ];
         assert_eq!(skipped_objects(&manifests), expected);
+    }
+
+    #[test]
+    fn every_unsupported_field_is_named_at_once() {
+        let manifest = "
+            metadata: {name: old}
+            spec:
+              role: node
+              amiFamily: AL2
+              amiSelectorTerms: [{id: ami-1}]
+              subnetSelectorTerms: [{id: subnet-1}]
+              securityGroupSelectorTerms: [{id: sg-1}]
+              placementGroupSelector: {name: a}
+              kubelet: {cpuManagerPolicy: static}";
+        let class: EC2NodeClass = serde_json::from_value(serde_yaml::from_str(manifest).unwrap()).unwrap();
+        let expected = ["spec.amiFamily (AL2)", "spec.placementGroupSelector", "spec.kubelet.cpuManagerPolicy"]
+            .map(|field| format!("EC2NodeClass old uses {field}, which headroom does not support"));
+        assert_eq!(refused_object(&class), expected);
     }
 }

@@ -57,6 +57,8 @@ pub const NODES: &str = "nodes";
 pub const UNREADY_NODES: &str = "unready-nodes";
 pub const HOURLY_COST: &str = "hourly-cost";
 
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
 pub const AWS_LABELS: [&str; 28] = [
     "capacity-reservation-id",
     "capacity-reservation-interruptible",

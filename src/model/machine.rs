@@ -95,6 +95,8 @@ pub struct ClaimFacts {
     /// Empty from a minute after it was initialised.
     pub planned_pods: BTreeMap<String, u32>,
     pub replaces: Vec<String>,
+    /// Its drain is over, and the cloud is ending its instance.
+    pub instance_terminating: bool,
     /// What the cloud may still pick, until it has launched: the claim's requirements.
     pub choices: Option<super::Selector>,
 }

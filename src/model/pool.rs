@@ -21,6 +21,19 @@ pub enum DisruptionReason {
     Underutilized,
 }
 
+impl DisruptionReason {
+    pub const ALL: [Self; 3] = [Self::Empty, Self::Drifted, Self::Underutilized];
+
+    /// As budgets and conditions spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Drifted => "Drifted",
+            Self::Underutilized => "Underutilized",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowance {
     Nodes(u32),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::keys;
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,7 +33,7 @@ impl Test {
     }
 }
 
-/// A test of one label. Keys of node labels are [canonical](super::keys::canonical).
+/// A test of one label. Keys of node labels are [canonical](keys::canonical).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Requirement {
     pub key: String,
@@ -81,6 +83,12 @@ impl Default for NodeTerms {
 impl NodeTerms {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().any(|term| term.matches(labels))
+    }
+
+    /// Whether every term asks for a node that no pool manages.
+    pub fn shuns_pools(&self) -> bool {
+        let shuns = |wanted: &Requirement| wanted.key == keys::NODE_POOL && wanted.test == Test::DoesNotExist;
+        self.0.iter().all(|term| term.0.iter().any(shuns))
     }
 
     pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {

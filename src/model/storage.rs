@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::NodeTerms;
+use super::{NodeTerms, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeClaim {
@@ -28,6 +28,7 @@ pub struct StorageClass {
     pub driver: String,
     pub waits_for_pod: bool,
     pub is_default: bool,
+    pub created: Timestamp,
     pub node_terms: NodeTerms,
 }
 

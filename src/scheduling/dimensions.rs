@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{batches::Batch, volumes::EBS_DRIVER};
+use super::batches::Batch;
 use crate::{
     model::{Snapshot, keys},
     units::{Quantity, Resources},
@@ -92,7 +92,7 @@ impl<'a> Dimensions<'a> {
     pub fn expected_attach_limit(&self, driver: &str, instance_type: &str) -> u32 {
         let reported = self.attach_limits.get(driver);
         let of_type = reported.and_then(|limits| limits.get(instance_type)).copied();
-        let usual = (driver == EBS_DRIVER).then_some(USUAL_EBS_LIMIT);
+        let usual = (driver == keys::EBS_DRIVER).then_some(USUAL_EBS_LIMIT);
         of_type.or(usual).or_else(|| reported?.values().min().copied()).unwrap_or(NO_ATTACH_LIMIT)
     }
 }

@@ -1,11 +1,12 @@
 //! What a pod's volumes ask of its node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::PodFault;
-use crate::model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass};
-
-pub(super) const EBS_DRIVER: &str = "ebs.csi.aws.com";
+use crate::model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass, keys};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Volumes<'a> {
@@ -28,7 +29,7 @@ impl<'a> Volumes<'a> {
                     volumes.places.extend(terms.requirements().next().map(|_| (claim, terms)));
                     volumes.drivers.extend(driver);
                     // Another driver's volume may reach every zone.
-                    if driver == Some(EBS_DRIVER) && shared.contains(&(pod.shape.namespace.as_str(), claim)) {
+                    if driver == Some(keys::EBS_DRIVER) && shared.contains(&(pod.shape.namespace.as_str(), claim)) {
                         volumes.shared.push(claim);
                     }
                 }
@@ -114,7 +115,8 @@ fn resolve_all<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (
 
 fn provisioned<'a>(claim: &str, class: Option<&str>, storage: &'a Storage) -> Resolved<'a> {
     let class = match class {
-        None => storage.classes.values().find(|class| class.is_default),
+        // Of several defaults Kubernetes takes the newest, then the first by name.
+        None => storage.classes.values().filter(|class| class.is_default).min_by_key(|class| Reverse(class.created)),
         Some("") => None,
         Some(name) => {
             let missing = || PodFault::StorageClassMissing { claim: claim.to_owned(), class: name.to_owned() };

@@ -286,6 +286,7 @@ impl Sources {
                 convert::annotation(&claim.metadata, keys::PLANNED_PODS)
             },
             replaces: replaces.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+            instance_terminating: true_condition(claim, condition::INSTANCE_TERMINATING).is_some(),
             choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
         }
     }

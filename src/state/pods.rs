@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::Mode;
-use crate::model::{Pod, PodShape, Requirement, Test, Timestamp, keys};
+use crate::model::{Pod, PodShape, Timestamp};
 
 /// A namespace and a name.
 type Key = (String, String);
@@ -109,15 +109,13 @@ impl PodIndex {
 
 /// Whether an unbound pod is waiting for a node that a pool could provide.
 pub(super) fn needs_node(pod: &Pod, mode: Mode) -> bool {
-    let shuns_pools =
-        |requirement: &Requirement| requirement.key == keys::NODE_POOL && requirement.test == Test::DoesNotExist;
     pod.node_name.is_none()
         && is_live(pod)
         && !pod.gated
         && !pod.shape.is_daemon()
         && !pod.shape.is_mirror()
         && (pod.unschedulable || mode == Mode::Files)
-        && !pod.shape.node_terms.0.iter().all(|term| term.0.iter().any(shuns_pools))
+        && !pod.shape.node_terms.shuns_pools()
 }
 
 /// The nodes on which a pod came, finished, began to terminate or vanished between two of its versions.

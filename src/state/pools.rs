@@ -124,9 +124,9 @@ fn class_verdict(record: &ClassRecord, mode: Mode, has_catalog: bool) -> Option<
         }
         ConditionStatus::True if current => match mode {
             Mode::Controller => (!has_catalog).then_some(UNSETTLED),
-            // The status in a file may be another controller's, or older than an edit.
-            Mode::Files => refusal,
-            Mode::Observer | Mode::Reader => None,
+            // The status may be another controller's, or in a file older than an edit.
+            Mode::Files | Mode::Reader => refusal,
+            Mode::Observer => None,
         },
         _ => Some(UNSETTLED),
     }

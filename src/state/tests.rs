@@ -282,6 +282,35 @@ fn an_observer_finds_nothing_unsupported() {
 }
 
 #[test]
+fn only_an_observer_takes_another_controllers_word_for_an_unsupported_class() {
+    let mut placed = class(1);
+    placed["spec"]["placementGroupSelector"] = json!({ "name": "a" });
+    placed["status"]["conditions"] = json!([{ "type": "Ready", "status": "True" }]);
+    for (mode, is_refused) in [(Mode::Observer, false), (Mode::Reader, true), (Mode::Files, true)] {
+        let mut store = store(mode);
+        apply(&mut store, Kind::NodePool, &pool(1));
+        apply(&mut store, Kind::Ec2NodeClass, &placed);
+        let expected = is_refused.then(|| NotReady::ClassNotReady {
+            class: "c".into(),
+            reason: "Unsupported".into(),
+            message: "it uses spec.placementGroupSelector".into(),
+        });
+        assert_eq!(not_ready(&store), expected);
+    }
+}
+
+#[test]
+fn a_claim_tells_when_its_instance_is_ending() {
+    let mut store = store(Mode::Controller);
+    for (version, status, expected) in [(1, "Unknown", false), (2, "True", true)] {
+        let mut ending = claim(version);
+        ending["status"]["conditions"] = json!([{ "type": "InstanceTerminating", "status": status }]);
+        apply(&mut store, Kind::NodeClaim, &ending);
+        assert_eq!(store.snapshot(at(0)).machines[0].facts.claim.as_ref().unwrap().instance_terminating, expected);
+    }
+}
+
+#[test]
 fn an_unreadable_pool_stays_and_is_not_ready() {
     let mut store = store(Mode::Files);
     let mut broken = pool(1);

@@ -12,7 +12,10 @@ use super::{
     tags::class_name,
 };
 use crate::{
-    api::{AmiStatus, EC2NodeClass, EC2NodeClassStatus, condition},
+    api::{
+        AmiStatus, EC2NodeClass, EC2NodeClassStatus,
+        condition::{self, VALIDATION},
+    },
     cloud::{CloudError, ResolvedClass, ec2::AmiFamily},
     model::{Catalog, Timestamp},
 };
@@ -21,7 +24,6 @@ const AMIS: &str = "AMIsReady";
 const SUBNETS: &str = "SubnetsReady";
 const SECURITY_GROUPS: &str = "SecurityGroupsReady";
 const PROFILE: &str = "InstanceProfileReady";
-const VALIDATION: &str = "ValidationSucceeded";
 const LOOKUPS: [&str; 4] = [AMIS, SUBNETS, SECURITY_GROUPS, PROFILE];
 
 /// Why a condition is False.

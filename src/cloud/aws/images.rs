@@ -16,6 +16,7 @@ use super::{
 use crate::{
     api::{AmiSelectorTerm, AmiStatus},
     cloud::CloudError,
+    convert,
     model::{InstanceType, Timestamp, keys},
 };
 
@@ -152,17 +153,7 @@ fn best_by_arch(mut images: Vec<Image>) -> Vec<AmiStatus> {
 
 /// The first image that suits the type.
 pub fn image_for<'a>(images: &'a [AmiStatus], instance_type: &InstanceType) -> Option<&'a AmiStatus> {
-    images.iter().find(|image| {
-        image.requirements.iter().all(|requirement| {
-            let label = instance_type.label(&requirement.key);
-            match requirement.operator.as_str() {
-                "In" => requirement.values.iter().flatten().any(|value| Some(value.as_str()) == label),
-                "Exists" => label.is_some(),
-                "DoesNotExist" => label.is_none(),
-                _ => false,
-            }
-        })
-    })
+    convert::image_for(images, |key| instance_type.label(key))
 }
 
 #[cfg(test)]

@@ -171,12 +171,7 @@ fn disks(spec: &EC2NodeClassSpec) -> Vec<Mapping> {
         });
         return mappings.collect();
     }
-    let defaults: &[(&str, i32)] = match AmiFamily::of(spec) {
-        AmiFamily::Al2023 => &[("/dev/xvda", 20)],
-        AmiFamily::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", 20)],
-        AmiFamily::Custom => &[],
-    };
-    let mappings = defaults.iter().map(|&(device, gib)| {
+    let mappings = AmiFamily::of(spec).default_disks().iter().map(|&(device, gib)| {
         let volume = Volume::builder().volume_size(gib).volume_type(VolumeType::Gp3).encrypted(true);
         Mapping::builder().device_name(device).ebs(volume.delete_on_termination(true).build()).build()
     });

@@ -123,24 +123,22 @@ impl Templates {
             }
             !of_class
         });
-        for name in names {
-            self.delete(&name).await?;
-        }
-        Ok(())
+        try_each(names, |name| self.delete(name)).await
     }
 
     async fn sweep(&self) -> Result<(), CloudError> {
         self.known.lock().retain(|_, (template, used)| Arc::strong_count(template) > 1 || used.elapsed() < KEEP_UNUSED);
-        for listed in self.list().await? {
-            let created = listed.create_time().and_then(timestamp);
-            let old =
-                created.is_some_and(|created| Timestamp::now().duration_since(created).unsigned_abs() > KEEP_UNUSED);
-            let unused = listed.launch_template_name.filter(|name| old && !self.known.lock().contains_key(name));
-            if let Some(name) = unused {
-                self.delete(&name).await?;
-            }
+        try_each(self.list().await?, |listed| self.delete_if_unused(listed)).await
+    }
+
+    async fn delete_if_unused(&self, listed: LaunchTemplate) -> Result<(), CloudError> {
+        let created = listed.create_time().and_then(timestamp);
+        let old = created.is_some_and(|created| Timestamp::now().duration_since(created).unsigned_abs() > KEEP_UNUSED);
+        let unused = listed.launch_template_name.filter(|name| old && !self.known.lock().contains_key(name));
+        match unused {
+            Some(name) => self.delete(name).await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
     async fn list(&self) -> Result<Vec<LaunchTemplate>, CloudError> {
@@ -168,9 +166,39 @@ impl Templates {
         )
     }
 
-    async fn delete(&self, name: &str) -> Result<(), CloudError> {
+    async fn delete(&self, name: String) -> Result<(), CloudError> {
         self.deleting.take().await;
         let reply = self.ec2.delete_launch_template().launch_template_name(name).send().await;
         allow(reply.during("DeleteLaunchTemplate"), &["InvalidLaunchTemplateName.NotFoundException"])
+    }
+}
+
+/// Acts on every item in turn, whichever fail, and returns the first error.
+async fn try_each<T, E, F: Future<Output = Result<(), E>>>(
+    items: Vec<T>,
+    mut act: impl FnMut(T) -> F,
+) -> Result<(), E> {
+    let mut outcome = Ok(());
+    for item in items {
+        let result = act(item).await;
+        outcome = outcome.and(result);
+    }
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_that_cannot_be_deleted_does_not_spare_the_rest() {
+        let mut tried = Vec::new();
+        let outcome = try_each(vec!["denied", "locked", "free"], |name| {
+            tried.push(name);
+            std::future::ready(if name == "free" { Ok(()) } else { Err(name) })
+        })
+        .now_or_never();
+        assert_eq!(outcome, Some(Err("denied")));
+        assert_eq!(tried, ["denied", "locked", "free"]);
     }
 }

@@ -2,6 +2,9 @@
 
 use crate::api::EC2NodeClassSpec;
 
+/// The size of the disk that holds the kubelet's data, unless the class gives one.
+pub(super) const DATA_DISK_GIB: i32 = 20;
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum AmiFamily {
     Al2023,
@@ -20,12 +23,17 @@ impl AmiFamily {
         }
     }
 
+    /// The devices of a class without mappings, each with its size in GiB. The last holds the kubelet's data.
+    pub fn default_disks(self) -> &'static [(&'static str, i32)] {
+        match self {
+            Self::Al2023 => &[("/dev/xvda", DATA_DISK_GIB)],
+            Self::Bottlerocket => &[("/dev/xvda", 4), ("/dev/xvdb", DATA_DISK_GIB)],
+            Self::Custom => &[],
+        }
+    }
+
     /// The device that holds the kubelet's data, where the image is known.
     pub fn data_device(self) -> Option<&'static str> {
-        match self {
-            Self::Al2023 => Some("/dev/xvda"),
-            Self::Bottlerocket => Some("/dev/xvdb"),
-            Self::Custom => None,
-        }
+        self.default_disks().last().map(|(device, _)| *device)
     }
 }

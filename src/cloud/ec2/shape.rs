@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AmiFamily, Arch, InstanceFacts, labels::labels};
+use super::{AmiFamily, Arch, InstanceFacts, family::DATA_DISK_GIB, labels::labels};
 use crate::{
     api::{EC2NodeClassSpec, KubeletConfiguration},
     model::{InstanceType, Offering, keys},
@@ -13,7 +13,7 @@ use crate::{
 pub const EFA: &str = "vpc.amazonaws.com/efa";
 
 const MIB: i64 = 1 << 20;
-const DEFAULT_DISK: Quantity = Quantity::whole(20 << 30);
+const DEFAULT_DISK: Quantity = Quantity::whole((DATA_DISK_GIB as i64) << 30);
 /// What the arm64 kernel sets aside for contiguous allocations.
 const ARM64_CMA_MIB: u64 = 64;
 /// No API gives a type's branch interfaces. This is what small types with trunking have; a real node corrects it.
@@ -126,7 +126,7 @@ impl<'a> Shape<'a> {
     }
 
     fn disk(&self) -> Quantity {
-        if self.spec.instance_store_policy.as_deref() == Some("RAID0") && self.facts.disk_gb > 0 {
+        if self.spec.joins_local_disks() && self.facts.disk_gb > 0 {
             return Quantity::whole(self.facts.disk_gb as i64 * 1_000_000_000);
         }
         let mappings = &self.spec.block_device_mappings;

@@ -19,7 +19,7 @@ const NEVER_JOIN: &str = "sim.headroom.sh/never-join";
 
 pub(super) const SECURITY_GROUP: &str = "sg-sim";
 const CONDITIONS: [&str; 5] =
-    ["AMIsReady", "InstanceProfileReady", "SecurityGroupsReady", "SubnetsReady", "ValidationSucceeded"];
+    ["AMIsReady", "InstanceProfileReady", "SecurityGroupsReady", "SubnetsReady", condition::VALIDATION];
 
 pub(super) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) -> EC2NodeClassStatus {
     let offerings = catalog.instance_types.iter().flat_map(|instance_type| &instance_type.offerings);

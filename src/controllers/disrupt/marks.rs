@@ -57,11 +57,7 @@ async fn mark(cx: &Context, (claim, node): &Pair, reason: DisruptionReason, mess
     if let Some(node) = node {
         nodes::set_taint(cx, node, true).await?;
     }
-    let reason = match reason {
-        DisruptionReason::Empty => "Empty",
-        DisruptionReason::Drifted => "Drifted",
-        DisruptionReason::Underutilized => "Underutilized",
-    };
+    let reason = reason.as_str();
     let edit = |status: &mut NodeClaimStatus| {
         let (holds, generation) = (ConditionStatus::True, claim.metadata.generation);
         condition::set(&mut status.conditions, DISRUPTION_REASON, holds, reason, message, generation, cluster::now());

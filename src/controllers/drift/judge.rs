@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use crate::{
-    api::{AmiStatus, EC2NodeClass, EC2NodeClassStatus, NodeClaim, NodePool, NodeRequirement},
+    api::{EC2NodeClass, EC2NodeClassStatus, NodeClaim, NodePool},
     cloud::Instance,
     controllers::{
         hashes::{
@@ -50,7 +50,6 @@ pub struct Standard<'a> {
 struct Class<'a> {
     spec: Hashed,
     status: &'a EC2NodeClassStatus,
-    images: Vec<(&'a str, Selector)>,
 }
 
 impl Hashed {
@@ -74,8 +73,7 @@ impl<'a> Standard<'a> {
     pub fn new(pool: &'a NodePool, class: Option<&'a EC2NodeClass>) -> Self {
         let class = class.and_then(|class| {
             let status = class.status.as_ref()?;
-            let images = status.amis.iter().map(|image| (image.id.as_str(), suited_types(image))).collect();
-            Some(Class { spec: Hashed::new(fields::of_class(&class.spec)), status, images })
+            Some(Class { spec: Hashed::new(fields::of_class(&class.spec)), status })
         });
         let requirements = convert::selector_of(&pool.spec.template.spec.requirements);
         Self { pool, requirements, template: Hashed::new(fields::of_template(&pool.spec.template)), class }
@@ -125,11 +123,9 @@ impl Class<'_> {
 
     fn image_drift(&self, claim: &NodeClaim) -> Finding {
         let running = claim.status.as_ref()?.image_id.as_deref()?;
-        let wanted = self.images.iter().find(|(_, suited)| suited.matches(claim.labels())).map(|(id, _)| *id);
-        if wanted.is_none() && (self.images.is_empty() || lifecycle::label(claim, keys::ARCH).is_none()) {
-            return None;
-        }
-        Some((wanted != Some(running)).then(|| differing(DriftKind::Image, "AMI", [running], wanted)))
+        // No image for its type may only mean that the cloud does not list a new release yet.
+        let wanted = convert::image_for(&self.status.amis, |key| lifecycle::label(claim, key))?.id.as_str();
+        Some((wanted != running).then(|| differing(DriftKind::Image, "AMI", [running], [wanted])))
     }
 
     fn group_drift(&self, instance: &Instance) -> Finding {
@@ -158,20 +154,15 @@ fn differing<'a>(
     Drift { kind, field: field.to_owned(), old: listed(Vec::from_iter(old)), new: listed(Vec::from_iter(new)) }
 }
 
-fn suited_types(image: &AmiStatus) -> Selector {
-    let requirements = image.requirements.iter().map(|requirement| NodeRequirement {
-        key: requirement.key.clone(),
-        operator: requirement.operator.clone(),
-        values: requirement.values.clone().unwrap_or_default(),
-        min_values: None,
-    });
-    convert::selector_of(&requirements.collect::<Vec<_>>())
-}
-
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1::NodeSelectorRequirement;
+
     use super::*;
-    use crate::{api::NodeClaimStatus, explain::drift_message};
+    use crate::{
+        api::{AmiStatus, NodeClaimStatus, NodeRequirement},
+        explain::drift_message,
+    };
 
     /// Judges a claim that was launched before the edit.
     fn after(edit: impl Fn(&mut NodePool, &mut EC2NodeClass)) -> Option<String> {
@@ -224,5 +215,17 @@ mod tests {
         let verdict = |marked| Standard::new(&pool, None).judge(&claim, None, Some(marked));
         assert_eq!(verdict("SubnetDrift"), Verdict::Unknown);
         assert_eq!(verdict("RequirementsDrifted"), Verdict::Current);
+    }
+
+    #[test]
+    fn only_an_image_that_suits_the_node_makes_it_drift() {
+        let drifts_to_image_for = |arch: &str| {
+            let (key, values) = (keys::ARCH.to_owned(), Some(vec![arch.to_owned()]));
+            let requirements = vec![NodeSelectorRequirement { key, operator: "In".into(), values }];
+            let image = AmiStatus { id: "ami-2".into(), requirements, ..AmiStatus::default() };
+            after(|_, class| class.status.as_mut().unwrap().amis = vec![image.clone()]).is_some()
+        };
+        assert!(drifts_to_image_for("amd64"));
+        assert!(!drifts_to_image_for("arm64"));
     }
 }

@@ -3,14 +3,12 @@
 use crate::{
     api::{
         ConditionStatus, EC2NodeClassStatus,
-        condition::{self, READY},
+        condition::{self, READY, VALIDATION},
         validate::Objection,
     },
     cloud::CloudError,
     model::Timestamp,
 };
-
-const VALIDATION: &str = "ValidationSucceeded";
 
 pub enum Verdict {
     Refused(Objection),

@@ -3,7 +3,7 @@
 use crate::{
     api::{
         Condition, ConditionStatus,
-        condition::{self, READY},
+        condition::{self, READY, VALIDATION},
     },
     controllers::outages::REGISTRATION,
     explain,
@@ -12,7 +12,6 @@ use crate::{
 };
 
 pub const LIMITS_EXCEEDED: &str = "LimitsExceeded";
-const VALIDATION: &str = "ValidationSucceeded";
 const CLASS_READY: &str = "NodeClassReady";
 const CLASS_UNSETTLED: &str = "NodeClassReadinessUnknown";
 

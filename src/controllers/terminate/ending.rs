@@ -12,7 +12,10 @@ use super::{
     recorded_removal, release_node,
 };
 use crate::{
-    api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
+    api::{
+        ConditionStatus, NodeClaim, NodeClaimStatus,
+        condition::{self, INSTANCE_TERMINATING},
+    },
     cloud::{CloudError, Termination},
     cluster::{self, ApiError},
     controllers::{
@@ -25,7 +28,6 @@ use crate::{
     model::{Cause, Removal, has_passed, keys},
 };
 
-const INSTANCE_TERMINATING: &str = "InstanceTerminating";
 const CLOUD_POLL: Duration = Duration::from_secs(5);
 /// How often the cloud is asked whether a node that is not ready still has an instance.
 const LIVENESS_POLL: Duration = Duration::from_secs(15);

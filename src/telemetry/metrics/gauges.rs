@@ -103,7 +103,7 @@ impl Gauges {
 
         let budgets = |value: fn(&BudgetUse) -> usize| {
             self.disruption.budgets.iter().map(move |((pool, reason), used)| {
-                ([("nodepool", pool.as_str()), ("reason", capitalised(*reason))], value(used) as f64)
+                ([("nodepool", pool.as_str()), ("reason", reason.as_str())], value(used) as f64)
             })
         };
         let help = "How many more nodes the pool's budgets let be disrupted.";
@@ -246,12 +246,4 @@ fn pool_of(report: &LimitReport) -> Option<&str> {
 
 fn count<K: Ord>(counts: &BTreeMap<K, usize>, key: &K) -> f64 {
     counts.get(key).copied().unwrap_or_default() as f64
-}
-
-fn capitalised(reason: DisruptionReason) -> &'static str {
-    match reason {
-        DisruptionReason::Empty => "Empty",
-        DisruptionReason::Drifted => "Drifted",
-        DisruptionReason::Underutilized => "Underutilized",
-    }
 }

@@ -35,6 +35,29 @@ fn garbage_and_interruptions_remove_only_what_is_ours_and_lost() {
     }
 }
 
+#[test]
+fn a_spot_warning_for_a_claim_that_is_leaving_still_blocks_its_offering() {
+    let site = Site::start();
+    let _controller = site.controller(&[("INTERRUPTION_QUEUE", CLUSTER)]);
+    site.cluster.apply_all([
+        class("default", json!({})),
+        pool("main", &SMALL_TYPES, &["spot"], ""),
+        deployment("web", 1, MOST_OF_A_NODE, "terminationGracePeriodSeconds: 0"),
+    ]);
+    site.await_running("web", 1);
+
+    let leaving = site.host_of("web");
+    let held = json!({ "metadata": { "finalizers": ["karpenter.sh/termination", "example.com/hold"] } });
+    site.cluster.patch("NodeClaim", claim_name(&leaving), held);
+    site.cluster.delete("NodeClaim", claim_name(&leaving));
+    eventually("the controller has acted on the deletion", PATIENCE, || !site.aws.runs(&leaving));
+
+    deliver(&site, [notice(SPOT_WARNING, &leaving)]);
+    eventually("the pool records the outage", PATIENCE, || {
+        site.cluster.get("NodePool", "main")["metadata"]["annotations"].to_string().contains("SpotInterrupted")
+    });
+}
+
 fn tags_of(cluster: &str) -> Value {
     json!({
         (format!("kubernetes.io/cluster/{cluster}")): "owned", "eks:eks-cluster-name": cluster, (POOL_LABEL): "main",

@@ -60,6 +60,21 @@ fn a_pool_outside_the_zone_names_the_claim() {
 }
 
 #[test]
+fn the_newest_default_class_counts_and_then_the_first_by_name() {
+    let mut cluster = Cluster::with_pool("");
+    for (name, year) in [("a", 2020), ("b", 2021), ("c", 2021)] {
+        cluster = cluster.object(&format!(
+            "kind: StorageClass, provisioner: disks, volumeBindingMode: WaitForFirstConsumer,
+             metadata: {{name: {name}, creationTimestamp: '{year}-01-01T00:00:00Z',
+                         annotations: {{storageclass.kubernetes.io/is-default-class: 'true'}}}},
+             allowedTopologies: [{{matchLabelExpressions: [{{key: $zone, values: [zone-{name}]}}]}}]"
+        ));
+    }
+    let mounts = "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {}}}}]";
+    assert_eq!(cluster.app("db", 1, "1", mounts).plan().zones(), "zone-b:1");
+}
+
+#[test]
 fn a_storage_class_restricts_new_volumes() {
     let cluster = with_class(
         "volumeBindingMode: WaitForFirstConsumer,

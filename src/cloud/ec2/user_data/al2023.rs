@@ -70,7 +70,7 @@ fn node_config(bootstrap: &Bootstrap<'_>) -> Result<String, UserDataError> {
             "kubelet": { "config": kubelet, "flags": [labels] },
         },
     });
-    if bootstrap.joins_local_disks() {
+    if bootstrap.spec.joins_local_disks() {
         config["spec"]["instance"] = json!({ "localStorage": { "strategy": "RAID0" } });
     }
     Ok(format!("{config}\n"))

@@ -24,7 +24,7 @@ pub fn render(bootstrap: &Bootstrap<'_>, own: &str) -> Result<String, UserDataEr
     let generated =
         node_settings(bootstrap).into_iter().chain(bootstrap.spec.kubelet.iter().flat_map(kubelet_settings));
     kubernetes.extend(generated.filter_map(|(key, value)| Some((key.to_owned(), value?))));
-    if bootstrap.joins_local_disks() {
+    if bootstrap.spec.joins_local_disks() {
         let command = mount_local_disks(bootstrap.image_name);
         table(settings, "bootstrap-commands")?.insert("000-mount-instance-storage".to_owned(), command);
     }

@@ -83,10 +83,6 @@ impl Bootstrap<'_> {
             None => self.cluster.dns_ip.iter().map(IpAddr::to_string).collect(),
         }
     }
-
-    fn joins_local_disks(&self) -> bool {
-        self.spec.instance_store_policy.as_deref() == Some("RAID0")
-    }
 }
 
 fn is_kubernetes_own(key: &str) -> bool {
