@@ -182,7 +182,17 @@ async fn release(cx: &Context, batch: &[Held], hints: &mut Hints) {
     for ((claim, node), live) in batch.iter().zip(copies) {
         lifts.push(lift(cx, node, live.ok().flatten()).instrument(claims::span(CONTROLLER, claim)));
     }
-    let lifted = join_all(lifts).await;
+    // The first lift wakes every pod, and one whose own node is still closed loses its hint.
+    let rewriting = async {
+        loop {
+            hints.write_missing(cx).await;
+            sleep(TICK).await;
+        }
+    };
+    let lifted = tokio::select! {
+        lifted = join_all(lifts) => lifted,
+        never = rewriting => never,
+    };
     tracing::debug!(controller = CONTROLLER, nodes = batch.len(), pods, "released nodes");
     if lifted.contains(&false) {
         sleep(RETRY_PAUSE).await;
