@@ -104,7 +104,7 @@ fn disk<'a>(snapshot: &'a Snapshot, pod: &Pod, volume: &PodVolume) -> Option<Dis
     };
     let class = match class {
         Some(name) => storage.classes.get(name)?,
-        None => storage.classes.values().find(|class| class.is_default)?,
+        None => storage.classes.values().rev().filter(|class| class.is_default).max_by_key(|class| class.created)?,
     };
     class.waits_for_pod.then_some(Disk { id, driver: Some(&class.driver), reach: &class.node_terms })
 }
