@@ -47,7 +47,7 @@ impl<'a> Fleet<'a> {
         });
 
         let fleet = Self { cluster, nodes, specimen: admit_specimen(cluster) };
-        fleet.put_pods(0..nodes * PODS_PER_NODE, |number, pod| {
+        fleet.put_pods(0..nodes * PODS_PER_NODE, PODS_PER_WRITE, |number, pod| {
             pod["spec"]["nodeName"] = json!(node_name(number % nodes));
         });
         fleet
@@ -60,7 +60,8 @@ impl<'a> Fleet<'a> {
     /// Adds pending pods of 20 sizes, which only the pool `batch` takes.
     pub fn add_pending_pods(&self) {
         let first = self.nodes * PODS_PER_NODE;
-        self.put_pods(first..first + NEW_PODS, |number, pod| {
+        // The pods of one write share a resource version, so a watch that resumed among them would skip the rest.
+        self.put_pods(first..first + NEW_PODS, 1, |number, pod| {
             let size = (number - first) / REPLICAS;
             pod["metadata"]["labels"]["team"] = json!("batch");
             pod["spec"]["nodeName"] = Value::Null;
@@ -83,9 +84,9 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    fn put_pods(&self, numbers: Range<usize>, edit: impl Fn(usize, &mut Value) + Sync) {
+    fn put_pods(&self, numbers: Range<usize>, per_write: usize, edit: impl Fn(usize, &mut Value) + Sync) {
         let numbers: Vec<_> = numbers.collect();
-        let writes: Vec<_> = numbers.chunks(PODS_PER_WRITE).collect();
+        let writes: Vec<_> = numbers.chunks(per_write).collect();
         let put = |number: &usize| {
             let mut pod = self.replica(*number);
             edit(*number, &mut pod);
