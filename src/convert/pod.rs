@@ -73,6 +73,8 @@ pub(super) struct PodStatus {
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub resources: Option<ResourceSpec>,
+    pub allocated_resources: Amounts,
     phase: String,
     nominated_node_name: String,
     start_time: Option<Timestamp>,

@@ -34,7 +34,10 @@ pub(super) fn requests(spec: &PodSpec, status: &PodStatus) -> Resources {
             total.set(name, limit);
         }
     }
-    overwrite(&mut total, &spec.resources.requests.0);
+    // The pod's status also has the containers' totals, which count only for what the pod itself requests.
+    let wanted = &spec.resources.requests.0;
+    let held = held_for(wanted.clone(), status.resources.as_ref(), &status.allocated_resources, status);
+    wanted.iter().for_each(|(name, _)| total.set(name, held.get(name)));
     total.add(&spec.overhead.0);
     total.set(keys::PODS, Quantity::ONE);
     total.iter().filter(|(_, amount)| *amount > Quantity::ZERO).collect()
@@ -68,18 +71,21 @@ fn sum(spec: &PodSpec, needs: impl Fn(&Container) -> Resources) -> Resources {
 fn container_requests(container: &Container, status: &PodStatus) -> Resources {
     let mut requests = container.resources.limits.0.clone();
     overwrite(&mut requests, &container.resources.requests.0);
-    // During a resize the node holds the larger of the old and the new amount, unless the new one can never fit.
     let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-    if let Some(held) = statuses.find(|held| held.name == container.name)
-        && let Some(actual) = &held.resources
-    {
-        if has_reason(&status.conditions, "PodResizePending", "Infeasible") {
-            requests = Resources::default();
-        }
-        requests.raise_to(&actual.requests.0);
-        requests.raise_to(&held.allocated_resources.0);
+    match statuses.find(|own| own.name == container.name) {
+        Some(own) => held_for(requests, own.resources.as_ref(), &own.allocated_resources, status),
+        None => requests,
     }
-    requests
+}
+
+/// During a resize the node holds the larger of the old and the new amount, unless the new one can never fit.
+fn held_for(wanted: Resources, actual: Option<&ResourceSpec>, allocated: &Amounts, status: &PodStatus) -> Resources {
+    let Some(actual) = actual else { return wanted };
+    let infeasible = has_reason(&status.conditions, "PodResizePending", "Infeasible");
+    let mut held = if infeasible { Resources::default() } else { wanted };
+    held.raise_to(&actual.requests.0);
+    held.raise_to(&allocated.0);
+    held
 }
 
 fn overwrite(amounts: &mut Resources, with: &Resources) {
@@ -136,5 +142,31 @@ mod tests {
             ))
         };
         assert_eq!([resizing(1, "Deferred"), resizing(8, "Deferred"), resizing(8, "Infeasible")], ["2", "8", "2"]);
+    }
+
+    #[test]
+    fn a_pod_level_resize_follows_the_same_rule() {
+        let resizing = |wanted: u32, allocated: u32, reason: &str| {
+            cpu(&format!(
+                "
+                spec: {{resources: {{requests: {{cpu: {wanted}}}}}, containers: [{{name: a}}]}}
+                status:
+                  conditions: [{{type: PodResizePending, reason: {reason}}}]
+                  resources: {{requests: {{cpu: 2}}}}
+                  allocatedResources: {{cpu: {allocated}}}"
+            ))
+        };
+        assert_eq!([resizing(1, 1, "Deferred"), resizing(1, 3, "Deferred")], ["2", "3"]);
+        assert_eq!([resizing(8, 2, "Deferred"), resizing(8, 2, "Infeasible")], ["8", "2"]);
+    }
+
+    #[test]
+    fn the_pods_status_counts_only_for_what_the_pod_itself_requests() {
+        let manifest = "
+            spec:
+              resources: {requests: {memory: 1Gi}}
+              containers: [{resources: {requests: {cpu: 1}}}]
+            status: {resources: {requests: {cpu: 2, memory: 1Gi}}, allocatedResources: {cpu: 2, memory: 1Gi}}";
+        assert_eq!(cpu(manifest), "1");
     }
 }
