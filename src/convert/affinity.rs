@@ -111,12 +111,13 @@ pub(super) struct SpreadConstraint {
 
 impl SpreadConstraint {
     fn spread(&self, pod: &PodShape) -> Spread {
-        let labels = pod_labels(self.label_selector.as_ref(), pod, &self.match_label_keys, &[]);
-        // Unlike in an affinity, an empty selector counts no pods here. The node still needs the topology key.
-        let labels = if labels.0.is_empty() { Selector::nothing() } else { labels };
         Spread {
             topology_key: keys::canonical(&self.topology_key).to_owned(),
-            pods: PodSelector { namespaces: vec![pod.namespace.clone()], namespace_selector: None, labels },
+            pods: PodSelector {
+                namespaces: vec![pod.namespace.clone()],
+                namespace_selector: None,
+                labels: pod_labels(self.label_selector.as_ref(), pod, &self.match_label_keys, &[]),
+            },
             max_skew: self.max_skew.get(),
             min_domains: self.min_domains.map_or(1, NonZeroU32::get),
             honor_affinity: self.node_affinity_policy != Some(Policy::Ignore),
@@ -149,39 +150,5 @@ impl Affinity {
         let affinity = together.required.iter().map(|term| term.term(&pod)).collect();
         let anti_affinity = apart.required.iter().map(|term| term.term(&pod)).collect();
         PodShape { spreads, affinity, anti_affinity, preferences, ..pod }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::{
-        convert::{pod, yaml},
-        model::{Requirement, Selector},
-    };
-
-    #[test]
-    fn a_spread_counts_no_pods_unless_it_selects_on_a_label() {
-        let counted = |fields: &str| {
-            let manifest = format!(
-                "
-                metadata: {{labels: {{app: web}}}}
-                spec: {{topologySpreadConstraints: [{{topologyKey: z, maxSkew: 1, {fields}}}]}}"
-            );
-            pod(&yaml(&manifest)).unwrap().shape.spreads[0].pods.labels.clone()
-        };
-        for fields in ["labelSelector: {}", "labelSelector: {}, matchLabelKeys: [absent]", "matchLabelKeys: [app]"] {
-            assert_eq!(counted(fields), Selector::nothing(), "{fields}");
-        }
-        assert_eq!(counted("labelSelector: {}, matchLabelKeys: [app]").0, [Requirement::equals("app", "web")]);
-    }
-
-    #[test]
-    fn an_empty_selector_in_an_affinity_matches_every_pod() {
-        let manifest = "
-            spec:
-              affinity:
-                podAntiAffinity:
-                  requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: z, labelSelector: {}}]";
-        assert!(pod(&yaml(manifest)).unwrap().shape.anti_affinity[0].pods.labels.0.is_empty());
     }
 }

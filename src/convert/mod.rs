@@ -7,7 +7,7 @@ mod kind;
 mod node;
 mod pod;
 mod pod_budget;
-mod requests;
+
 mod selector;
 mod storage;
 mod wire;

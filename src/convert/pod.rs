@@ -1,14 +1,16 @@
 //! Pods.
 
+mod requests;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
+use self::requests::{ContainerStatus, ResourceSpec};
 use super::{
     Invalid,
     affinity::{Affinity, SpreadConstraint},
-    requests::{self, ContainerStatus, ResourceSpec},
     selector::{WrittenToleration, node_labels, node_terms},
     storage::{VolumeSource, WrittenVolume},
     wire::{self, Amounts, Condition, Metadata, Object, non_empty},

@@ -6,13 +6,14 @@ use rustc_hash::FxHashMap;
 
 use super::{
     NewNode, Placement,
-    board::{Board, Waiting},
-    breadth::Breadth,
-    claims::{self, Roster},
-    first_fit::{self, Order},
-    problem::Problem,
-    solve::{Solver, price},
-    terms::{Terms, Wishes},
+    input::{market::breadth::Breadth, problem::Problem},
+    output::claims::{self, Roster},
+    search::{
+        draft::{Draft, Waiting},
+        first_fit::{self, Order},
+        solve::{Solver, price},
+        strategy::{Strategy, Wishes},
+    },
 };
 use crate::{
     model::{Pod, Snapshot},
@@ -34,7 +35,7 @@ pub struct WhatIf<'a> {
     problem: Problem<'a>,
     groups: FxHashMap<*const Pod, usize>,
     /// With the pending pods on the machines that have room for them, and only machines that are up left open.
-    board: Board,
+    draft: Draft,
 }
 
 impl<'a> WhatIf<'a> {
@@ -51,13 +52,13 @@ impl<'a> WhatIf<'a> {
             groups.extend(group.batch.pods.iter().map(|pod| (Arc::as_ptr(pod), index)));
         }
         problem.spend(WORK_PER_POD_READ * groups.len() as u64);
-        let mut board = Board::new(&problem, waiting(&by_group(&groups, snapshot.pending.iter())));
-        first_fit::sort(&problem, &mut board, Order::LargeFirst);
-        first_fit::fill_reserved(&problem, &mut board);
-        first_fit::fill(&problem, &mut board, &Terms::machines_only());
-        board.on_machines.clear();
-        board.closed = snapshot.machines.iter().map(|machine| !machine.facts.is_up()).collect();
-        Self { problem, groups, board }
+        let mut draft = Draft::new(&problem, waiting(&by_group(&groups, snapshot.pending.iter())));
+        first_fit::sort(&problem, &mut draft, Order::LargeFirst);
+        first_fit::fill_reserved(&problem, &mut draft);
+        first_fit::fill(&problem, &mut draft, &Strategy::machines_only());
+        draft.on_machines.clear();
+        draft.closed = snapshot.machines.iter().map(|machine| !machine.facts.is_up()).collect();
+        Self { problem, groups, draft }
     }
 
     /// A place for the machines' pods on the others that are not `closed`, and on new nodes that cost less than `ceiling`.
@@ -70,25 +71,25 @@ impl<'a> WhatIf<'a> {
         }
         let moving: Vec<_> =
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
-        let terms = Terms::within(problem.market.ledger.rooms(&moving));
+        let strategy = Strategy::within(problem.market.ledger.rooms(&moving));
         let effort = EFFORTS[usize::from(machines.len() > 1)];
         let solver = Solver::new(
             problem,
             start,
-            Terms { wishes: Wishes::Everywhere, gathered: true, ..Terms::default() },
+            Strategy { wishes: Wishes::Everywhere, gathered: true, ..Strategy::default() },
             effort,
         );
-        let is_good = |board: &Board| {
-            board.is_done() && (board.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(board) < ceiling))
+        let is_good = |draft: &Draft| {
+            draft.is_done() && (draft.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(draft) < ceiling))
         };
         // Limits can lower the price only by sending pods to a pool that they prefer less.
-        let board = Some(&solver)
+        let draft = Some(&solver)
             .filter(|solver| solver.unlimited.is_done())
-            .map(|solver| solver.within(&terms.rooms))
+            .map(|solver| solver.within(&strategy.rooms))
             .filter(is_good)?;
         let mut roster = Roster::new(pods);
-        let existing = claims::placements(&board, &mut roster);
-        Some(Relocation { nodes: claims::new_nodes(problem, &board, &terms, &mut roster), existing })
+        let existing = claims::placements(&draft, &mut roster);
+        Some(Relocation { nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster), existing })
     }
 
     /// The work done so far, in the packer's units of a few nanoseconds.
@@ -98,43 +99,43 @@ impl<'a> WhatIf<'a> {
 
     /// Whether the other machines hold these ones' pods, those that were launched for them first.
     pub fn absorbs(&self, machines: &[usize]) -> bool {
-        let (mut board, _) = self.emptied(machines);
-        first_fit::sort(&self.problem, &mut board, Order::LargeFirst);
-        let terms = Terms::machines_only();
+        let (mut draft, _) = self.emptied(machines);
+        first_fit::sort(&self.problem, &mut draft, Order::LargeFirst);
+        let strategy = Strategy::machines_only();
         [true, false].into_iter().any(|reserved| {
-            let mut board = board.clone();
+            let mut draft = draft.clone();
             if reserved {
-                first_fit::fill_reserved(&self.problem, &mut board);
+                first_fit::fill_reserved(&self.problem, &mut draft);
             }
-            first_fit::fill(&self.problem, &mut board, &terms);
-            board.is_done()
+            first_fit::fill(&self.problem, &mut draft, &strategy);
+            draft.is_done()
         })
     }
 
     /// Whether some pod that no machine has room for needs a node of at least this price. That spares most searches.
-    fn must_cost(&self, board: &Board, price: Price) -> bool {
+    fn must_cost(&self, draft: &Draft, price: Price) -> bool {
         let (problem, market) = (&self.problem, &self.problem.market);
-        let terms = Terms::machines_only();
-        board.waiting.iter().any(|waiting| {
+        let strategy = Strategy::machines_only();
+        draft.waiting.iter().any(|waiting| {
             let group = &problem.groups[waiting.group];
             let frontier =
-                market.frontier(market.offers.sets.both(group.reach.offers, market.available), Breadth::Any, false);
+                market.frontier(market.offers.sets.both(group.eligible.offers, market.available), Breadth::Any, false);
             let is_dear = frontier.holding(&group.need).next().is_none_or(|deal| deal.price >= price);
-            is_dear && group.ties.rules.is_empty() && !first_fit::has_place(problem, board, &terms, waiting.group)
+            is_dear && group.ties.rules.is_empty() && !first_fit::has_place(problem, draft, &strategy, waiting.group)
         })
     }
 
-    fn emptied(&self, machines: &[usize]) -> (Board, BTreeMap<usize, Vec<&'a Arc<Pod>>>) {
-        let mut board = self.board.clone();
+    fn emptied(&self, machines: &[usize]) -> (Draft, BTreeMap<usize, Vec<&'a Arc<Pod>>>) {
+        let mut draft = self.draft.clone();
         for &machine in machines {
-            board.closed[machine] = true;
-            self.problem.topology.count_machine(&mut board.counts, machine, -1);
+            draft.closed[machine] = true;
+            self.problem.topology.count_machine(&mut draft.counts, machine, -1);
         }
         let pods = machines.iter().flat_map(|machine| &self.problem.snapshot.machines[*machine].pods);
         let pods = by_group(&self.groups, pods.filter(|pod| pod.is_reschedulable()));
-        board.waiting = waiting(&pods);
-        self.problem.spend((board.closed.len() * (1 + pods.len())) as u64);
-        (board, pods)
+        draft.waiting = waiting(&pods);
+        self.problem.spend((draft.closed.len() * (1 + pods.len())) as u64);
+        (draft, pods)
     }
 }
 

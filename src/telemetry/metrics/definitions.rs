@@ -1,6 +1,14 @@
 //! The counters, histograms and summaries. A counter's name gains `_total` on the page.
 
-use super::tallies::Form::{self, Counter, Histogram, Summary};
+use self::Form::{Counter, Histogram, Summary};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Form {
+    Counter,
+    /// With its buckets' upper bounds.
+    Histogram(&'static [f64]),
+    Summary,
+}
 
 const CALLS: Form = Histogram(&[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0]);
 const LATENCIES: Form =

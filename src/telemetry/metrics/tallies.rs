@@ -9,21 +9,13 @@ use std::{
 use prometheus_client::metrics::{MetricType, histogram::Histogram};
 
 use super::{
-    definitions::{ALL, Header, Metric},
+    definitions::{ALL, Form, Header, Metric},
     exposition::Page,
 };
 
 const QUANTILES: [f64; 5] = [0.0, 0.5, 0.9, 0.99, 1.0];
 const WINDOW_AGE: Duration = Duration::from_secs(600);
 const WINDOW_SIZE: usize = 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Form {
-    Counter,
-    /// With its buckets' upper bounds.
-    Histogram(&'static [f64]),
-    Summary,
-}
 
 #[derive(Debug)]
 enum Tally {

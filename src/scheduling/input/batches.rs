@@ -1,0 +1,49 @@
+//! Sorts pods into batches of interchangeable ones, so that all later work is per batch.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::volumes::{Holders, Volumes, shared_claims};
+use crate::{
+    model::{Pod, PodShape, Snapshot},
+    scheduling::{PodFault, Rejection},
+};
+
+pub struct Batch<'a> {
+    pub shape: &'a PodShape,
+    pub volumes: Volumes<'a>,
+    /// Sorted by name.
+    pub pods: Vec<&'a Arc<Pod>>,
+}
+
+impl Batch<'_> {
+    /// What rules out every node, old or new.
+    pub fn fault(&self) -> Option<Rejection> {
+        let invalid = self.shape.invalid.clone().map(PodFault::Refused).or_else(|| self.volumes.fault.clone());
+        invalid.map(Rejection::PodInvalid).or_else(|| self.shape.unsupported.clone().map(Rejection::PodUnsupported))
+    }
+}
+
+/// The order of the batches does not depend on that of the pods.
+pub fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &'a Snapshot) -> Vec<Batch<'a>> {
+    let (holders, shared) = (Holders::new(snapshot), shared_claims(snapshot));
+    // Replicas share their shape, so its address sorts nearly all of them without a comparison.
+    let mut by_address = FxHashMap::<_, Vec<_>>::default();
+    for pod in pods {
+        by_address
+            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders, &shared)))
+            .or_default()
+            .push(pod);
+    }
+    let mut by_value = BTreeMap::<_, Vec<_>>::new();
+    for ((_, volumes), pods) in by_address {
+        let first: &'a Arc<Pod> = pods[0];
+        by_value.entry((first.shape.as_ref(), volumes)).or_default().extend(pods);
+    }
+    let batch = |((shape, volumes), mut pods): (_, Vec<&'a Arc<Pod>>)| {
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
+        Batch { shape, volumes, pods }
+    };
+    by_value.into_iter().map(batch).collect()
+}

@@ -1,0 +1,102 @@
+//! The values that a pool's nodes can take for labels which only a requirement names.
+
+use std::collections::BTreeSet;
+
+use super::batches::Batch;
+use crate::model::{Labels, Pool, Preference, Selector, Snapshot, Test, keys};
+
+/// What pods and limits ask of labels.
+#[derive(Default)]
+pub struct Interest<'a> {
+    terms: BTreeSet<&'a Selector>,
+    /// Keys whose every value may make a difference.
+    telling_keys: BTreeSet<&'a str>,
+}
+
+impl<'a> Interest<'a> {
+    pub fn of(snapshot: &'a Snapshot, batches: &[Batch<'a>]) -> Self {
+        let mut interest = Self::default();
+        let capped = snapshot.capacity_limits.iter().flat_map(|limit| &limit.selector.0);
+        let daemons = snapshot.daemons.iter().flat_map(|daemon| daemon.node_terms.requirements());
+        interest.telling_keys.extend(capped.chain(daemons).map(|requirement| requirement.key.as_str()));
+        let bound = snapshot.machines.iter().flat_map(|machine| &machine.pods);
+        interest
+            .telling_keys
+            .extend(bound.flat_map(|pod| &pod.shape.anti_affinity).map(|term| term.topology_key.as_str()));
+        for Batch { shape, volumes, .. } in batches {
+            interest.terms.extend(&shape.node_terms.0);
+            interest.terms.extend(volumes.places.iter().flat_map(|(_, terms)| &terms.0));
+            let terms = shape.affinity.iter().chain(&shape.anti_affinity);
+            interest.telling_keys.extend(terms.map(|term| term.topology_key.as_str()));
+            interest.telling_keys.extend(shape.spreads.iter().map(|spread| spread.topology_key.as_str()));
+            for preference in &shape.preferences {
+                match preference {
+                    Preference::Node(term) => interest.terms.insert(term),
+                    Preference::Spread(spread) => interest.telling_keys.insert(&spread.topology_key),
+                    Preference::Affinity(term) | Preference::AntiAffinity(term) => {
+                        interest.telling_keys.insert(&term.topology_key)
+                    }
+                };
+            }
+        }
+        interest
+    }
+}
+
+/// Whether the pool, and not the offering, gives its nodes this label's value.
+pub fn is_custom(pool: &Pool, key: &str) -> bool {
+    (key == keys::TENANCY || !keys::is_well_known(key))
+        && !pool.catalog.instance_types.iter().any(|kind| kind.labels.contains_key(key))
+}
+
+/// A value of `key` that all the selectors admit. `Some(None)` is the label's absence.
+pub fn agreed_value(key: &str, selectors: &[&Selector]) -> Option<Option<String>> {
+    let requirements = || selectors.iter().flat_map(|selector| &selector.0).filter(|one| one.key == key);
+    let (mut named, mut excluded, mut bounds) = (Vec::new(), 0, vec![0]);
+    for requirement in requirements() {
+        match &requirement.test {
+            Test::In(values) => named.extend(values),
+            Test::NotIn(values) => excluded += values.len() as i64,
+            Test::AtLeast(bound) | Test::AtMost(bound) => bounds.push(*bound),
+            Test::Exists | Test::DoesNotExist => {}
+        }
+    }
+    named.sort_unstable();
+    bounds.sort_unstable();
+    let numbers = bounds.iter().flat_map(|bound| (0..=excluded).map(|step| bound.saturating_add(step).to_string()));
+    let mut values = [None].into_iter().chain(named.into_iter().cloned().chain(numbers).map(Some));
+    values.find(|value| requirements().all(|requirement| requirement.test.admits(value.as_deref())))
+}
+
+/// The sets of custom labels worth launching with, the pool's default first: one for each term that a pod has, and
+/// each of those with every value of a telling key. Empty when the pool contradicts itself.
+pub fn variants(pool: &Pool, interest: &Interest<'_>) -> Vec<Labels> {
+    let own = &pool.requirements;
+    let named: BTreeSet<_> = own.0.iter().map(|requirement| requirement.key.as_str()).collect();
+    let free: Vec<_> =
+        named.into_iter().filter(|key| is_custom(pool, key) && !pool.labels.contains_key(*key)).collect();
+    let for_term = |term: &Selector| -> Option<Labels> {
+        let mut labels = pool.labels.clone();
+        for key in &free {
+            labels.extend(agreed_value(key, &[own, term])?.map(|value| ((*key).to_owned(), value)));
+        }
+        Some(labels)
+    };
+    let Some(default) = for_term(&Selector::default()) else { return Vec::new() };
+    let terms = interest.terms.iter().filter(|term| term.0.iter().any(|one| free.contains(&one.key.as_str())));
+    let mut all: BTreeSet<_> = terms.filter_map(|term| for_term(term)).chain([default.clone()]).collect();
+
+    let spread_over = |key: &&str| free.contains(key) && interest.telling_keys.contains(key);
+    for requirement in own.0.iter().filter(|requirement| spread_over(&requirement.key.as_str())) {
+        let Test::In(values) = &requirement.test else { continue };
+        let known: Vec<_> = all.iter().cloned().collect();
+        for value in values.iter().filter(|value| own.admits(&requirement.key, Some(value))) {
+            all.extend(known.iter().cloned().map(|mut labels| {
+                labels.insert(requirement.key.clone(), value.clone());
+                labels
+            }));
+        }
+    }
+    all.remove(&default);
+    [default].into_iter().chain(all).collect()
+}

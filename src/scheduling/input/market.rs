@@ -1,0 +1,179 @@
+//! The offers that are worth buying out of a set, and what each takes of the limits.
+
+pub mod breadth;
+
+use std::{cell::RefCell, cmp::Reverse, collections::BTreeMap, rc::Rc};
+
+use rustc_hash::FxHashMap;
+
+use self::breadth::Breadth;
+use super::{
+    dimensions::{fits, most_of, shrink},
+    offers::{Offer, Offers},
+    sets::{Bits, Set},
+};
+use crate::{
+    limits::{self, Ledger},
+    model::CapacityType,
+    units::{Price, Quantity},
+};
+
+/// What a node adds to each cap that it counts against, in the order of the ledger's caps.
+pub type Charge = Vec<(usize, Quantity)>;
+
+pub fn share_of(charge: &[(usize, Quantity)], cap: usize) -> Quantity {
+    charge.iter().find(|(charged, _)| *charged == cap).map_or(Quantity::ZERO, |(_, amount)| *amount)
+}
+
+/// Keeps the larger amount for each cap.
+pub fn larger(a: &[(usize, Quantity)], b: &[(usize, Quantity)]) -> Charge {
+    let mut both = [a, b].concat();
+    both.sort_by_key(|(cap, amount)| (*cap, Reverse(*amount)));
+    both.dedup_by_key(|(cap, _)| *cap);
+    both
+}
+
+/// An offer as a node would be bought with it.
+#[derive(Clone, Debug)]
+pub struct Deal {
+    pub offer: usize,
+    pub price: Price,
+    /// What may be filled. It is less than the offer has when other types must hold the same pods.
+    pub room: Vec<i64>,
+    /// The other offers that `minValues` makes the claim list.
+    pub companions: Vec<usize>,
+    /// For the largest of the offer and its companions.
+    pub charge: Charge,
+}
+
+/// The deals of a set that no other beats on price, room and charge at once. Cheapest first.
+pub struct Frontier {
+    pub deals: Vec<Rc<Deal>>,
+    most: Vec<i64>,
+}
+
+impl Frontier {
+    pub fn holding<'f>(&'f self, load: &'f [i64]) -> impl Iterator<Item = &'f Rc<Deal>> {
+        let deals = if fits(load, &self.most) { self.deals.as_slice() } else { &[] };
+        deals.iter().filter(move |deal| fits(load, &deal.room))
+    }
+}
+
+pub struct Market<'a> {
+    pub offers: Offers<'a>,
+    pub ledger: Ledger<'a>,
+    /// The offers of pools that are ready.
+    pub ready: Set,
+    /// Those of them that no outage holds back.
+    pub available: Set,
+    pub spot: Set,
+    pub with_min_values: Set,
+    /// The available offers by pool weight, heaviest first, and with spot before on-demand.
+    pub tiers: Vec<Set>,
+    /// By account.
+    counted: Vec<(Set, Rc<Bits>)>,
+    by_price: RefCell<FxHashMap<Set, Rc<[usize]>>>,
+    frontiers: RefCell<FxHashMap<(Set, Breadth, bool), Rc<Frontier>>>,
+}
+
+impl<'a> Market<'a> {
+    pub fn new(offers: Offers<'a>) -> Self {
+        let (snapshot, sets) = (offers.snapshot, &offers.sets);
+        let ledger = Ledger::new(snapshot);
+        let ready = offers.at_sites(|site| snapshot.pools[site.pool].not_ready.is_none());
+        let available = snapshot.outages.iter().fold(ready, |set, outage| sets.except(set, offers.covered_by(outage)));
+        let mut tiers = BTreeMap::<_, Vec<_>>::new();
+        for site in &offers.sites {
+            let rank = (Reverse(snapshot.pools[site.pool].weight), site.capacity_type);
+            tiers.entry(rank).or_default().extend(site.offers.clone());
+        }
+        Self {
+            ready,
+            available,
+            spot: offers.at_sites(|site| site.capacity_type == CapacityType::Spot),
+            with_min_values: offers.at_sites(|site| !snapshot.pools[site.pool].min_values.is_empty()),
+            tiers: tiers.into_values().map(|members| sets.both(sets.of(members), available)).collect(),
+            counted: ledger
+                .accounts
+                .iter()
+                .map(|account| offers.matching_all(&account.selector))
+                .map(|set| (set, sets.bits(set)))
+                .collect(),
+            by_price: RefCell::default(),
+            frontiers: RefCell::default(),
+            offers,
+            ledger,
+        }
+    }
+
+    pub fn counts_against(&self, offer: usize, account: usize) -> bool {
+        self.counted[account].1.contains(offer)
+    }
+
+    pub fn counted(&self, account: usize) -> Set {
+        self.counted[account].0
+    }
+
+    /// What the offer would add to the cap if it counted against it.
+    pub fn amount(&self, offer: usize, cap: usize) -> Quantity {
+        let (catalog, resource) = (&self.offers.pool(offer).catalog, &self.ledger.caps[cap].resource);
+        let Offer { instance_type, price, .. } = self.offers.all[offer];
+        limits::amount(resource, &instance_type.capacity, price, false)
+            .max(catalog.ceiling(&instance_type.name, resource))
+    }
+
+    pub fn charge(&self, offer: usize) -> Charge {
+        let caps = self.ledger.caps.iter().enumerate().filter(|(_, cap)| self.counts_against(offer, cap.account));
+        caps.map(|(cap, _)| (cap, self.amount(offer, cap))).filter(|(_, amount)| *amount > Quantity::ZERO).collect()
+    }
+
+    pub fn deal(&self, offer: usize, companions: Vec<usize>) -> Deal {
+        let (mut room, mut charge) = (self.offers.room(offer).to_vec(), self.charge(offer));
+        for companion in &companions {
+            shrink(&mut room, self.offers.room(*companion));
+            charge = larger(&charge, &self.charge(*companion));
+        }
+        Deal { offer, price: self.offers.all[offer].price, room, companions, charge }
+    }
+
+    pub fn by_price(&self, set: Set) -> Rc<[usize]> {
+        Rc::clone(self.by_price.borrow_mut().entry(set).or_insert_with(|| {
+            let mut members: Vec<_> = self.offers.sets.bits(set).iter().collect();
+            members.sort_by_key(|offer| self.offers.all[*offer].price);
+            members.into()
+        }))
+    }
+
+    pub fn has_room(&self, set: Set, need: &[i64]) -> bool {
+        self.frontier(set, Breadth::Any, false).holding(need).next().is_some()
+    }
+
+    /// Charges only tell offers apart when it is `limited`.
+    pub fn frontier(&self, set: Set, breadth: Breadth, limited: bool) -> Rc<Frontier> {
+        Rc::clone(self.frontiers.borrow_mut().entry((set, breadth, limited)).or_insert_with(|| {
+            let unbeaten = self.unbeaten(set, limited).into_iter();
+            let deals: Vec<_> =
+                unbeaten.filter_map(|offer| breadth::deal(self, set, offer, breadth)).map(Rc::new).collect();
+            let most = most_of(deals.iter().map(|deal| deal.room.as_slice()));
+            Rc::new(Frontier { deals, most })
+        }))
+    }
+
+    fn unbeaten(&self, set: Set, limited: bool) -> Vec<usize> {
+        let mut kept: Vec<(usize, Option<usize>, Charge)> = Vec::new();
+        for &offer in self.by_price(set).iter() {
+            // An offer that needs companions may find none at its site, so it beats no other site's.
+            let league = (!self.offers.pool(offer).min_values.is_empty()).then_some(self.offers.all[offer].site);
+            let charge = if limited { self.charge(offer) } else { Vec::new() };
+            let beaten = kept.iter().rev().any(|(rival, rival_league, rival_charge)| {
+                fits(self.offers.room(offer), self.offers.room(*rival))
+                    && league == *rival_league
+                    && rival_charge.iter().all(|(cap, amount)| *amount <= share_of(&charge, *cap))
+            });
+            if !beaten {
+                kept.push((offer, league, charge));
+            }
+        }
+        kept.into_iter().map(|(offer, ..)| offer).collect()
+    }
+}

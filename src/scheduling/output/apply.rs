@@ -1,0 +1,67 @@
+//! The cluster as a plan would leave it.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    model::{ClaimFacts, Machine, MachineFacts, Phase, Pod, Snapshot, keys},
+    scheduling::{NewNode, Plan, input::offers::pool_labels},
+};
+
+/// Every new node is up as its expected offering, and every placed pod runs where it was planned.
+pub fn apply(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
+    let placed = plan.nodes.iter().flat_map(|node| &node.pods).chain(plan.existing.iter().flat_map(|one| &one.pods));
+    let moved: FxHashSet<_> = placed.clone().filter_map(|pod| pod.node_name.as_deref()).collect();
+    let placed: FxHashSet<_> = placed.map(Arc::as_ptr).collect();
+    let stays = |pod: &Arc<Pod>| !placed.contains(&Arc::as_ptr(pod));
+
+    let mut cluster = snapshot.clone();
+    cluster.pending.retain(stays);
+    for machine in cluster.machines.iter_mut().filter(|machine| moved.contains(machine.facts.name.as_str())) {
+        machine.pods.retain(stays);
+    }
+    for placement in &plan.existing {
+        bind(&mut cluster.machines[placement.machine], &placement.pods);
+    }
+    for node in &plan.nodes {
+        let mut machine = Machine { facts: Arc::new(launched(snapshot, node)), pods: Vec::new() };
+        bind(&mut machine, &node.pods);
+        cluster.machines.push(machine);
+    }
+    cluster.machines.sort_by(|a, b| a.facts.name.cmp(&b.facts.name));
+    cluster
+}
+
+fn bind(machine: &mut Machine, pods: &[Arc<Pod>]) {
+    let node_name = Some(machine.facts.name.clone());
+    let running = |pod: &Arc<Pod>| Pod {
+        node_name: node_name.clone(),
+        phase: Phase::Running,
+        ready: true,
+        deletion: None,
+        ..Pod::clone(pod)
+    };
+    machine.pods.extend(pods.iter().map(running).map(Arc::new));
+    machine.pods.sort_by(|a, b| (&a.shape.namespace, &a.name).cmp(&(&b.shape.namespace, &b.name)));
+}
+
+fn launched(snapshot: &Snapshot, node: &NewNode) -> MachineFacts {
+    let mut facts = MachineFacts {
+        name: node.name.clone(),
+        claim: Some(ClaimFacts { name: node.name.clone(), created: snapshot.now, ..ClaimFacts::default() }),
+        labels: node.labels.clone(),
+        capacity: node.instance_type.capacity.clone(),
+        allocatable: node.instance_type.allocatable.clone(),
+        price: Some(node.price),
+        ready: true,
+        ..MachineFacts::default()
+    };
+    if let Some(pool) = snapshot.pool(&node.pool) {
+        facts.labels.extend(pool.catalog.labels_of(&node.instance_type, &node.zone, node.capacity_type));
+        facts.labels.extend(pool_labels(pool));
+        facts.taints.clone_from(&pool.taints);
+    }
+    facts.labels.extend([keys::HOSTNAME, keys::NODE_NAME_FIELD].map(|key| (key.to_owned(), node.name.clone())));
+    facts
+}

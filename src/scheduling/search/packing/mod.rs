@@ -1,0 +1,146 @@
+//! Packs counted items into priced bins at the lowest total cost. It knows nothing of Kubernetes.
+//!
+//! A greedy sweep gives a packing of any size. With few kinds of item, column generation finds a better one. Then a few
+//! bins at a time are emptied and searched again. Every step is bounded by work done, so results are reproducible.
+
+mod columns;
+mod filler;
+mod search;
+mod simplex;
+mod sweep;
+mod values;
+
+use std::ops::Range;
+
+use self::filler::Filler;
+use crate::units::Quantity;
+
+/// Column generation takes about the cube of the number of items.
+const MOST_ITEMS_FOR_COLUMNS: usize = 96;
+/// A packing this close to the linear programme's bound is not worth more work.
+const CLOSE_ENOUGH: f64 = 1.002;
+/// Smaller differences in cost are rounding.
+const NOISE: f64 = 1e-9;
+
+/// Amounts are whole numbers below 2^53, so floats hold them exactly.
+pub struct Item {
+    pub need: Vec<f64>,
+    pub count: u32,
+    /// What one copy adds to each mark.
+    pub marks: Vec<(usize, u32)>,
+    /// The marks whose caps hold in any bin that has this item.
+    pub guards: Vec<usize>,
+}
+
+pub struct Bin {
+    pub room: Vec<f64>,
+    pub cost: f64,
+    pub charge: Vec<(usize, Quantity)>,
+}
+
+/// Bins that admit the same items.
+struct Cell {
+    admits: Vec<bool>,
+    bins: Range<usize>,
+}
+
+pub struct Task {
+    items: Vec<Item>,
+    /// By mark.
+    caps: Vec<u32>,
+    bins: Vec<Bin>,
+    cells: Vec<Cell>,
+    /// By item, how many copies one bin can have.
+    most: Vec<u32>,
+}
+
+impl Task {
+    /// Each cell is some items and the bins that admit them. Other bins only hold what they already have.
+    pub fn new(items: Vec<Item>, caps: Vec<u32>, bins: Vec<Bin>, cells: Vec<(Vec<usize>, Range<usize>)>) -> Self {
+        let cell = |(admitted, bins): (Vec<usize>, _)| {
+            let mut admits = vec![false; items.len()];
+            admitted.into_iter().for_each(|item| admits[item] = true);
+            Cell { admits, bins }
+        };
+        let most = items.iter().map(|item| {
+            let guarded = item.marks.iter().filter(|(mark, _)| item.guards.contains(mark));
+            guarded.map(|(mark, count)| caps[*mark] / count).min().unwrap_or(u32::MAX)
+        });
+        Self { cells: cells.into_iter().map(cell).collect(), most: most.collect(), items, caps, bins }
+    }
+
+    fn dimensions(&self) -> usize {
+        self.items[0].need.len()
+    }
+
+    fn cost(&self, packing: &[Filling]) -> f64 {
+        packing.iter().map(|filling| self.bins[filling.bin].cost).sum()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Filling {
+    pub bin: usize,
+    pub items: Vec<(usize, u32)>,
+}
+
+impl Filling {
+    fn value(&self, values: &[f64]) -> f64 {
+        self.items.iter().map(|(item, count)| values[*item] * f64::from(*count)).sum()
+    }
+
+    fn take_from(&self, left: &mut [u32]) {
+        self.items.iter().for_each(|(item, count)| left[*item] -= count);
+    }
+
+    fn return_to(&self, left: &mut [u32]) {
+        self.items.iter().for_each(|(item, count)| left[*item] += count);
+    }
+
+    /// How many copies `left` can supply.
+    fn repeats(&self, left: &[u32]) -> u32 {
+        self.items.iter().map(|(item, count)| left[*item] / count).min().unwrap_or(0)
+    }
+}
+
+/// What the bins may still be charged, by cap.
+#[derive(Clone)]
+struct Allowance(Vec<Quantity>);
+
+impl Allowance {
+    fn covers(&self, bin: &Bin) -> bool {
+        bin.charge.iter().all(|(cap, amount)| *amount <= self.0[*cap])
+    }
+
+    fn spend(&mut self, bin: &Bin) {
+        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] -= amount);
+    }
+
+    fn refund(&mut self, bin: &Bin) {
+        bin.charge.iter().for_each(|&(cap, amount)| self.0[cap] += amount);
+    }
+}
+
+/// A packing of all items that costs less than `known` and stays within the allowance, and the work that it took.
+pub fn improve(task: &Task, known: Vec<Filling>, allowance: Vec<Quantity>, effort: u64) -> (Option<Vec<Filling>>, u64) {
+    let allowance = Allowance(allowance);
+    let mut filler = Filler::new(task);
+    let (mut best, start) = (known.clone(), task.cost(&known));
+    let left: Vec<_> = task.items.iter().map(|item| item.count).collect();
+    let swept = sweep::pack(&mut filler, left.clone(), allowance.clone());
+    if let Some(swept) = swept.as_ref().filter(|swept| task.cost(swept) < start) {
+        best.clone_from(swept);
+    }
+    let end = filler.work + effort;
+    let all: Vec<_> = (0..task.items.len()).collect();
+    let mut values = values::fluid(task, &all, &left).of_items(task, &all);
+    let mut bound = values.iter().zip(&left).map(|(value, count)| value * f64::from(*count)).sum();
+    if task.items.len() <= MOST_ITEMS_FOR_COLUMNS && best.len() > 1 && effort > columns::least_work(task) {
+        let seeds = known.into_iter().chain(swept.into_iter().flatten());
+        let found = columns::pack(&mut filler, seeds, allowance.clone(), task.cost(&best), end - effort / 3);
+        best = found.packing.unwrap_or(best);
+        (values, bound) = (found.values, found.bound);
+    }
+    search::refine(&mut filler, &mut best, allowance, &values, bound * CLOSE_ENOUGH, end);
+    ((task.cost(&best) < start - NOISE).then_some(best), filler.work)
+}
