@@ -3,7 +3,7 @@
 //! The library serves the `headroom` binary, its tests and its benchmarks.
 
 pub mod api;
-mod backoff;
+
 pub mod cli;
 pub mod cloud;
 mod cluster;
@@ -15,7 +15,9 @@ pub mod input;
 pub mod limits;
 pub mod model;
 pub mod scheduling;
+mod seam;
 mod settings;
 pub mod state;
 mod telemetry;
+mod token_bucket;
 pub mod units;

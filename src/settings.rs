@@ -2,9 +2,13 @@
 
 use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
-use clap::{Arg, ArgAction, Args, ValueEnum, builder::BoolishValueParser};
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches, ValueEnum, builder::BoolishValueParser};
 
-use crate::{model::Policies, units::duration::parse_duration};
+use crate::{
+    disruption,
+    model::Policies,
+    units::{Price, duration::parse_duration},
+};
 
 /// What the commands that read no settings assume.
 pub const DEFAULT_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -210,6 +214,20 @@ impl Settings {
         policies(self.preference_policy, self.min_values_policy)
     }
 
+    pub fn consolidation(&self) -> disruption::Options {
+        disruption::Options {
+            min_saving_percent: self.consolidation_min_saving_percent,
+            min_hourly_saving: Price::from_dollars(self.consolidation_min_hourly_saving),
+            spot_to_spot: self.gate("SpotToSpotConsolidation"),
+        }
+    }
+
+    /// Reads the flags of `headroom run`, and no variables.
+    pub fn from_flags<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<Self, clap::Error> {
+        let command = Self::augment_args(Command::new("run")).mut_args(|arg| arg.env(None::<&'static str>));
+        Self::from_arg_matches(&command.no_binary_name(true).try_get_matches_from(flags)?)
+    }
+
     pub fn lease_name(&self) -> &str {
         // An observer that took a name carried over from Karpenter would hold its lease and stop it from working.
         if self.observe {
@@ -302,10 +320,7 @@ pub fn dollars(text: &str) -> Result<f64, String> {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Command, FromArgMatches};
-
     use super::*;
-    use crate::{disruption, units::Price};
 
     /// Without variables, so that the test's own environment plays no part.
     fn command() -> Command {
@@ -313,8 +328,7 @@ mod tests {
     }
 
     fn parse(flags: &str) -> Result<Settings, clap::Error> {
-        let matches = command().no_binary_name(true).try_get_matches_from(flags.split_whitespace())?;
-        Settings::from_arg_matches(&matches)
+        Settings::from_flags(flags.split_whitespace())
     }
 
     #[test]

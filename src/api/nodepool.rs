@@ -7,9 +7,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::nodeclaim::default_expire_after;
-use super::{Condition, NodeClassReference, NodeRequirement, ResourceList, UnknownFields};
-use super::{patterns, rules, schema};
+use super::{
+    Condition, NodeClassReference, NodeRequirement, ResourceList, UnknownFields, nodeclaim::default_expire_after,
+    patterns, rules, schema,
+};
 
 /// The nodes that this pool may launch, its limits and its rules for disruption.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -216,7 +217,7 @@ pub struct NodePoolStatus {
     /// The number of nodes in the pool.
     #[serde(default)]
     pub nodes: i64,
-    /// The number of waiting pods that would get a node here but for a limit.
+    /// The number of waiting pods that would get a node here but for a limit, a shortage or a fault of the pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked_pods: Option<i64>,
     /// The limit that is closest to full, such as `cpu 196/200`.

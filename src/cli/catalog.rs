@@ -16,7 +16,7 @@ use crate::{
     convert::Kind,
     explain::text,
     input::Manifests,
-    model::{CapacityType, Catalog, InstanceType, Policies, keys},
+    model::{CapacityType, Catalog, InstanceType, Policies, Timestamp, keys},
     state::Mode,
 };
 
@@ -68,7 +68,7 @@ fn find_class(args: &CatalogArgs, globals: &Globals) -> Result<Option<EC2NodeCla
         let mut store = source::new_store(Mode::Reader, Policies::default(), Catalog::default());
         let gaps = block_on(async {
             let client = source::connect(globals.connection.config().await?)?;
-            Ok(cluster::load(&client, &[Kind::Ec2NodeClass], &mut store).await?)
+            Ok(cluster::load(&client, &[Kind::Ec2NodeClass], &mut store, Timestamp::now()).await?)
         })?;
         for gap in &gaps {
             screen::remark("warning", gap);

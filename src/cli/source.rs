@@ -9,7 +9,7 @@ use crate::{
     convert::Kind,
     disruption, explain,
     input::{self, Manifests},
-    model::{Catalog, Policies, Snapshot},
+    model::{Catalog, Policies, Snapshot, Timestamp},
     scheduling::{self, Plan},
     settings::{self, DEFAULT_REGISTRATION_TIMEOUT, MinValuesPolicy, PreferencePolicy},
     state::{self, Mode, Store},
@@ -117,7 +117,7 @@ impl View {
             Some(config) => block_on(read_cluster(config, manifests.is_some(), &mut store))?,
             None => (Vec::new(), Vec::new()),
         };
-        let now = cluster::now();
+        let now = Timestamp::now();
         if let Some(manifests) = manifests {
             gaps.extend(explain::skipped_objects(&manifests));
             manifests.load_into(&mut store, now)?;
@@ -164,6 +164,7 @@ async fn read_cluster(
     let client = connect(config)?;
     let kinds: Vec<_> =
         Kind::WATCHED.into_iter().chain(Kind::UNWATCHED.into_iter().filter(|_| with_workloads)).collect();
-    let (gaps, unserved) = tokio::join!(cluster::load(&client, &kinds, store), unserved::warnings(&client));
+    let (gaps, unserved) =
+        tokio::join!(cluster::load(&client, &kinds, store, Timestamp::now()), unserved::warnings(&client));
     Ok((gaps?, unserved))
 }

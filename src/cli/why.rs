@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     cluster::Connection,
-    disruption,
+    disruption::{self, Standing},
     explain::{self, Answer, Outlook, Owner, text},
-    model::keys,
+    model::{ClaimFacts, keys},
     units::Price,
 };
 
@@ -55,6 +55,10 @@ struct NodeReport<'a> {
     pods: Vec<String>,
     state: &'static str,
     message: String,
+    /// Each thing that keeps the node.
+    blockers: Vec<String>,
+    /// When it goes whatever keeps it.
+    expires: Option<String>,
 }
 
 pub fn why(args: &WhyArgs, globals: &Globals) -> Result<(), Error> {
@@ -168,6 +172,11 @@ fn why_node(view: &View, target: &Target<'_>, args: &WhyArgs) -> Result<(), Erro
         pods: machine.pods.iter().map(ToString::to_string).collect(),
         state: explain::standing_name(&standing),
         message: explain::standing_message(&standing),
+        blockers: match &standing {
+            Standing::Stays { blockers, .. } => blockers.iter().map(explain::blocker_message).collect(),
+            _ => Vec::new(),
+        },
+        expires: facts.claim.as_ref().and_then(ClaimFacts::expiry).map(|time| format!("{time:.0}")),
     };
     Ok(args.query.output.print(|| &report, || draw_node(&report))?)
 }
@@ -176,6 +185,9 @@ fn draw_node(node: &NodeReport<'_>) -> Screen {
     let mut screen = Screen::for_stdout();
     screen.put(Tone::Strong, format!("Node {}: ", node.name)).line(Tone::Caution, node.state);
     screen.line(Tone::Plain, format!("  {}", node.message));
+    if let Some(time) = node.expires.as_ref().filter(|_| node.state != "draining") {
+        screen.line(Tone::Plain, format!("  It expires at {time}, and is then drained whatever its budgets say."));
+    }
     let cost = node.hourly_cost.map(text::hourly);
     let pods = node.pods.len().to_string();
     let cells = [

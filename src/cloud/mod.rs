@@ -150,4 +150,9 @@ pub trait Cloud: Send + Sync {
     async fn notices(&self) -> Result<Vec<Notice>, CloudError>;
 
     async fn acknowledge(&self, notice: &Notice) -> Result<(), CloudError>;
+
+    /// Does what the back end needs of a leader, until it is dropped.
+    async fn attend(&self) {
+        std::future::pending().await
+    }
 }

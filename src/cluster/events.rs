@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    ApiError, Cluster, now,
+    ApiError, Cluster,
     requests::{patch_params, post_params},
 };
 use crate::{
@@ -129,13 +129,13 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub fn push(&self, about: Subject, warning: bool, reason: &'static str, message: String) {
+    pub fn push(&self, about: Subject, warning: bool, reason: &'static str, message: String, now: Timestamp) {
         let lane = match (about.kind, warning) {
             (Kind::Pod, true) => &self.pod_warnings,
             (Kind::Pod, false) => &self.pod_notes,
             _ => &self.others,
         };
-        lane.backlog.lock().offer(Event { about, warning, reason, message, first: now(), count: 1 }, Instant::now());
+        lane.backlog.lock().offer(Event { about, warning, reason, message, first: now, count: 1 }, Instant::now());
         lane.filled.notify_one();
     }
 }
@@ -180,7 +180,7 @@ impl Cluster {
     async fn record(&self, event: &Event) -> Result<(), ApiError> {
         let events = Request::new(format!("/api/v1/namespaces/{}/events", event.namespace()));
         if event.count > 1 {
-            let patch = Patch::Merge(json!({ "count": event.count, "lastTimestamp": Time(now()) }));
+            let patch = Patch::Merge(json!({ "count": event.count, "lastTimestamp": Time(self.now()) }));
             let request = events.patch(&event.name(), &patch_params(), &patch)?;
             match self.send_unpaced(request).await {
                 // Events expire.
@@ -188,7 +188,7 @@ impl Cluster {
                 patched => return patched.map(drop),
             }
         }
-        let request = events.create(&post_params(), serde_json::to_vec(&event.to_json())?)?;
+        let request = events.create(&post_params(), serde_json::to_vec(&event.to_json(self.now()))?)?;
         match self.send_unpaced(request).await {
             // An earlier try went through after all.
             Err(error) if error.is_already_exists() => Ok(()),
@@ -208,7 +208,7 @@ impl Event {
         format!("{}.{:x}", stem.trim_end_matches(['-', '.']), self.first.as_nanosecond())
     }
 
-    fn to_json(&self) -> Value {
+    fn to_json(&self, now: Timestamp) -> Value {
         let Subject { kind, namespace, name, uid } = &self.about;
         json!({
             "apiVersion": "v1",
@@ -223,7 +223,7 @@ impl Event {
             "source": { "component": COMPONENT },
             "reportingComponent": COMPONENT,
             "firstTimestamp": Time(self.first),
-            "lastTimestamp": Time(now()),
+            "lastTimestamp": Time(now),
             "count": self.count,
         })
     }
@@ -242,7 +242,14 @@ mod tests {
         let (mut backlog, start) = (Backlog::default(), Instant::now());
         for (second, text) in [(0, "limit"), (1, "limit"), (2, "taint"), (3, "limit"), (302, "limit"), (303, "limit")] {
             let (about, message) = (subject(Kind::Pod, "web"), text.to_owned());
-            let event = Event { about, warning: true, reason: "FailedScheduling", message, first: now(), count: 1 };
+            let event = Event {
+                about,
+                warning: true,
+                reason: "FailedScheduling",
+                message,
+                first: Timestamp::UNIX_EPOCH,
+                count: 1,
+            };
             backlog.offer(event, start + Duration::from_secs(second));
         }
         let queued: Vec<_> = backlog.waiting.iter().map(|event| (event.message.as_str(), event.count)).collect();
@@ -253,9 +260,15 @@ mod tests {
     fn a_flood_about_pods_is_bounded_and_leaves_room_for_a_pool() {
         let queue = Queue::default();
         for number in 0..LANE_CAPACITY + 5 {
-            queue.push(subject(Kind::Pod, &number.to_string()), true, "FailedScheduling", String::new());
+            queue.push(
+                subject(Kind::Pod, &number.to_string()),
+                true,
+                "FailedScheduling",
+                String::new(),
+                Timestamp::UNIX_EPOCH,
+            );
         }
-        queue.push(subject(Kind::NodePool, "x86"), true, "LimitsExceeded", String::new());
+        queue.push(subject(Kind::NodePool, "x86"), true, "LimitsExceeded", String::new(), Timestamp::UNIX_EPOCH);
         assert_eq!(queue.pod_warnings.backlog.lock().waiting.len(), LANE_CAPACITY);
         assert_eq!(queue.others.backlog.lock().waiting.len(), 1);
     }

@@ -10,8 +10,11 @@ use kube::{Api, api::ObjectMeta};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{ApiError, now, requests::post_params, within};
-use crate::model::Timestamp;
+use super::{ApiError, requests::post_params, within};
+use crate::{
+    model::Timestamp,
+    seam::{Clock, Seam},
+};
 
 const LEASE_SECONDS: i32 = 15;
 /// Shorter than the lease, so that a write which passed the check lands before anyone else can lead.
@@ -57,6 +60,7 @@ impl Sighting {
 }
 
 pub struct Election {
+    clock: Clock,
     leases: Api<Lease>,
     name: String,
     identity: String,
@@ -65,12 +69,13 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(client: kube::Client, namespace: &str, name: &str, leadership: Arc<Leadership>) -> Self {
+    pub fn new(seam: &Seam, namespace: &str, name: &str, leadership: Arc<Leadership>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "headroom".to_owned());
         Self {
-            leases: Api::namespaced(client, namespace),
+            clock: seam.clock,
+            leases: Api::namespaced(seam.client.clone(), namespace),
             name: name.to_owned(),
-            identity: format!("{host}_{:016x}", fastrand::u64(..)),
+            identity: format!("{host}_{:016x}", seam.random.lock().u64(..)),
             leadership,
             seen: Sighting { record: LeaseSpec::default(), since: Instant::now() },
         }
@@ -164,7 +169,7 @@ impl Election {
         if !self.seen.is_open_to(&self.identity, Instant::now()) {
             return Ok(false);
         }
-        let spec = Some(held_by(&self.identity, &self.seen.record, now()));
+        let spec = Some(held_by(&self.identity, &self.seen.record, self.clock.now()));
         let params = post_params();
         match found {
             // The metadata carries the resource version, so of two replicas only one succeeds.

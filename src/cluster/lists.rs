@@ -2,23 +2,23 @@
 
 use std::time::Duration;
 
+use axum::http::header::RETRY_AFTER;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::api::ListParams;
+use kube::{api::ListParams, core::Status};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
-use super::{ApiError, endpoint, metadata, now, within};
-use crate::{convert::Kind, state::Store};
+use super::{ApiError, endpoint, metadata, within};
+use crate::{convert::Kind, model::Timestamp, state::Store, units::backoff::Backoff};
 
 /// About 2 MB of realistic pods.
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_SCANS: usize = 2;
-
-/// An API server that cannot answer from its cache reads the whole kind from etcd to fill one page of a list by field,
-/// so the lists of this process take turns.
-static SCANS: Semaphore = Semaphore::const_new(MOST_SCANS);
+const MOST_TRIES: u32 = 6;
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
+/// However long the server asks for. The list's continue token lasts five minutes.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -34,14 +34,11 @@ pub(super) async fn visit_all(
     field_selector: Option<&str>,
     mut visit: impl FnMut(Value),
 ) -> Result<String, ApiError> {
-    // It fails only once the semaphore is closed, which it never is.
-    let _turn = if field_selector.is_some() { SCANS.acquire().await.ok() } else { None };
     let mut params = ListParams::default().limit(PAGE_SIZE);
     params.field_selector = field_selector.map(str::to_owned);
     loop {
-        let request = endpoint(kind, "").list(&params)?;
-        let text = within(PAGE_TIMEOUT, client.request_text(request)).await?;
-        let page: Page = serde_json::from_str(&text)?;
+        let bytes = fetch_page(client, kind, &params).await?;
+        let page: Page = serde_json::from_slice(bytes.as_ref())?;
         for item in page.items.unwrap_or_default() {
             visit(serde_json::from_str(item.get())?);
         }
@@ -52,15 +49,59 @@ pub(super) async fn visit_all(
     }
 }
 
+/// The resource version that the API server is at.
+pub(super) async fn current_version(client: &kube::Client, kind: Kind) -> Result<String, ApiError> {
+    let bytes = fetch_page(client, kind, &ListParams::default().limit(1)).await?;
+    Ok(serde_json::from_slice::<Page>(bytes.as_ref())?.metadata.resource_version.unwrap_or_default())
+}
+
+/// Tries a page again when the server is busy, so that the pages before it are not read in vain.
+async fn fetch_page(
+    client: &kube::Client,
+    kind: Kind,
+    params: &ListParams,
+) -> Result<impl AsRef<[u8]> + use<>, ApiError> {
+    let mut tries = 0;
+    loop {
+        let request = endpoint(kind, "").list(params)?.map(Into::into);
+        let exchange = async {
+            let (head, body) = client.send(request).await?.into_parts();
+            Ok((head, body.collect_bytes().await?))
+        };
+        let (error, asked) = match within(PAGE_TIMEOUT, exchange).await {
+            Ok((head, bytes)) if head.status.is_success() => return Ok(bytes),
+            Ok((head, bytes)) => {
+                let status = serde_json::from_slice(&bytes)
+                    .unwrap_or_else(|_| Status::failure(&String::from_utf8_lossy(&bytes), ""));
+                let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                (ApiError::Refused(status.with_code(head.status.as_u16()).boxed()), seconds.map(Duration::from_secs))
+            }
+            Err(error) => (error, None),
+        };
+        tries += 1;
+        // With nothing read yet, nothing is lost, and whoever asked wants to hear that the server is away.
+        let is_worth_it = asked.is_some() || params.continue_token.is_some();
+        if tries == MOST_TRIES || !is_worth_it || !matches!(error.code(), None | Some(429 | 500..)) {
+            return Err(error);
+        }
+        sleep(asked.unwrap_or_default().clamp(RETRIES.pause(tries), LONGEST_RETRY_AFTER)).await;
+    }
+}
+
 /// Reads these kinds into the store once, and returns warnings about what had to be left out.
 ///
 /// A kind whose CRD is not installed has no objects.
-pub async fn load(client: &kube::Client, kinds: &[Kind], store: &mut Store) -> Result<Vec<String>, ApiError> {
+pub async fn load(
+    client: &kube::Client,
+    kinds: &[Kind],
+    store: &mut Store,
+    now: Timestamp,
+) -> Result<Vec<String>, ApiError> {
     let mut warnings = Vec::new();
     for &kind in kinds {
         store.begin_relist(kind);
         let apply = |object: Value| {
-            if let Err(error) = store.apply(kind, &object, now()) {
+            if let Err(error) = store.apply(kind, &object, now) {
                 warnings.push(format!("{}/{}: {error}", kind.name(), metadata(&object, "name")));
             }
         };
@@ -73,44 +114,43 @@ pub async fn load(client: &kube::Client, kinds: &[Kind], store: &mut Store) -> R
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
         }
-        store.end_relist(kind, now());
+        store.end_relist(kind, now);
     }
     Ok(warnings)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    };
+    use std::{convert::Infallible, sync::Arc};
 
-    use futures::future::try_join_all;
+    use axum::{
+        body::Body,
+        http::{Request, Response},
+    };
+    use parking_lot::Mutex;
+    use serde_json::json;
+    use tokio::time::Instant;
 
     use super::*;
 
-    /// Makes this many lists at once, and says how many of them the server was ever answering together.
-    async fn most_at_once(lists: usize, field_selector: Option<&str>) -> usize {
-        let (open, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-        let counters = (open, most.clone());
-        let answer = move || {
-            let (open, most) = counters.clone();
-            async move {
-                most.fetch_max(open.fetch_add(1, SeqCst) + 1, SeqCst);
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                open.fetch_sub(1, SeqCst);
-                r#"{"metadata": {}, "items": []}"#
-            }
-        };
-        let server: axum::Router = axum::Router::new().fallback(answer);
-        let client = kube::Client::new(server, "default");
-        try_join_all((0..lists).map(|_| visit_all(&client, Kind::Pod, field_selector, drop))).await.unwrap();
-        most.load(SeqCst)
-    }
-
-    #[tokio::test]
-    async fn only_lists_by_field_take_turns() {
-        assert_eq!(most_at_once(8, Some("spec.nodeName=a")).await, MOST_SCANS);
-        assert!(most_at_once(8, None).await > MOST_SCANS);
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_page_is_asked_for_again_when_the_server_says() {
+        let (asked, start) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let log = asked.clone();
+        let server = tower::service_fn(move |request: Request<kube::client::Body>| {
+            let is_second_page = request.uri().query().is_some_and(|query| query.contains("continue=next"));
+            log.lock().push((is_second_page, start.elapsed().as_secs()));
+            let page = |token| json!({ "metadata": { "continue": token }, "items": [{}] }).to_string();
+            let response = match log.lock().len() {
+                1 => Response::builder().body(Body::from(page("next"))),
+                2 => Response::builder().status(429).header(RETRY_AFTER, "7").body(Body::from("Too many requests")),
+                3 => Response::builder().status(500).body(Body::empty()),
+                _ => Response::builder().body(Body::from(page(""))),
+            };
+            async { Ok::<_, Infallible>(response.unwrap()) }
+        });
+        let mut objects = 0;
+        visit_all(&kube::Client::new(server, ""), Kind::Pod, None, |_| objects += 1).await.unwrap();
+        assert_eq!((objects, asked.lock().clone()), (2, vec![(false, 0), (true, 0), (true, 7), (true, 7)]));
     }
 }

@@ -8,104 +8,119 @@ mod events;
 mod leader;
 mod lists;
 mod requests;
+mod wakes;
 mod watches;
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 pub use connection::{ConnectError, Connection};
 pub use error::{ApiError, within};
 pub use events::Subject;
 pub use leader::{Election, Leadership};
 pub use lists::load;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::Semaphore;
+pub use wakes::{StoreGuard, Wakes};
 
 use crate::{
     convert::Kind,
     model::Timestamp,
-    state::{Change, Store},
+    seam::Seam,
+    state::{Store, Topics},
     telemetry::Metrics,
+    token_bucket::TokenBucket,
 };
 
-/// The wall clock behind every decision.
-pub fn now() -> Timestamp {
-    Timestamp::now()
-}
-
-/// Counters that rise as the store changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Changes {
-    pub any: u64,
-    /// A pod newly needs a node.
-    pub new_pending: u64,
-    /// The spec of a pool or a CapacityLimit.
-    pub limits: u64,
-    /// A node, a claim, a pool, a node class, a catalog or an outage.
-    pub machines: u64,
-}
+/// An API server that cannot answer from its cache reads the whole kind from etcd to fill one page of a list by field,
+/// so such lists take turns.
+const MOST_SCANS: usize = 2;
 
 pub struct Cluster {
-    /// It never retries: every caller has a back-off of its own, and a refused eviction is an answer.
-    client: kube::Client,
+    pub seam: Seam,
+    pub leadership: Arc<Leadership>,
     store: Mutex<Store>,
-    changes: watch::Sender<Changes>,
-    progress: watches::Progress,
-    leadership: Arc<Leadership>,
+    subscribers: wakes::Subscribers,
+    progress: Mutex<watches::Progress>,
+    is_stopping: AtomicBool,
     events: events::Queue,
-    pace: Option<requests::Pace>,
+    pace: Option<TokenBucket>,
+    scans: Semaphore,
+    spending: tokio::sync::Mutex<()>,
     metrics: Arc<Metrics>,
 }
 
-/// How fast the controllers may send requests.
-#[derive(Clone, Copy, Debug)]
-pub struct RequestRate {
-    pub per_second: NonZeroU32,
-    pub burst: u32,
-}
-
 impl Cluster {
+    /// `pace` limits the controllers' requests.
     pub fn new(
-        client: kube::Client,
+        seam: Seam,
         store: Store,
-        leadership: Arc<Leadership>,
-        rate: Option<RequestRate>,
+        leadership: Leadership,
+        pace: Option<TokenBucket>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            client,
+            seam,
+            leadership: Arc::new(leadership),
             store: Mutex::new(store),
-            changes: watch::Sender::default(),
-            progress: watches::Progress::new(),
-            leadership,
+            subscribers: wakes::Subscribers::default(),
+            progress: Mutex::new(watches::Progress::new()),
+            is_stopping: AtomicBool::new(false),
             events: events::Queue::default(),
-            pace: rate.map(requests::Pace::new),
+            pace,
+            scans: Semaphore::new(MOST_SCANS),
+            spending: tokio::sync::Mutex::default(),
             metrics,
         })
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.seam.clock.now()
+    }
+
     /// Never hold the guard across an await.
-    pub fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.lock()
+    pub fn store(&self) -> StoreGuard<'_> {
+        StoreGuard { store: self.store.lock(), subscribers: &self.subscribers }
     }
 
-    pub fn changes(&self) -> watch::Receiver<Changes> {
-        self.changes.subscribe()
+    /// Held from a snapshot until its claims are assumed, so that two plans never spend the same room under a limit.
+    pub async fn spending(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.spending.lock().await
     }
 
-    /// Counts as a change of `machines`, for edits made straight to the store.
-    pub fn poke(&self) {
-        self.changes.send_modify(|changes| {
-            changes.any += 1;
-            changes.machines += 1;
-        });
+    pub fn wakes(&self, topics: Topics) -> Arc<Wakes> {
+        self.subscribers.add(topics)
+    }
+
+    /// Returns once something holds that only these topics can change.
+    pub async fn until(&self, topics: Topics, holds: impl Fn() -> bool) {
+        let wakes = self.wakes(topics);
+        while !holds() {
+            wakes.news().await;
+            wakes.take();
+        }
+    }
+
+    /// Has the controllers finish what a successor could not.
+    pub fn begin_stopping(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        self.subscribers.announce(Topics::VIEW);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
     }
 
     /// For how long some watch has not been working, or the store has been incomplete. It locks the store.
     pub fn lag(&self) -> Option<Duration> {
-        let since = self.store().incomplete_since();
-        let incomplete = since.map(|since| Duration::try_from(now().duration_since(since)).unwrap_or_default());
-        self.progress.lag().max(incomplete)
+        let incomplete = self.store().incomplete_since().map(|since| self.seam.clock.since(since));
+        self.progress.lock().lag().max(incomplete)
     }
 
     /// Whether the store can be trusted for a decision that removes something. It locks the store.
@@ -119,39 +134,23 @@ impl Cluster {
     }
 
     fn is_current(&self) -> bool {
-        self.progress.lag().is_none() && self.leadership.is_held()
+        self.progress.lock().lag().is_none() && self.leadership.is_held()
     }
 
     /// Queues an event. The same text about the same object is muted for five minutes.
     pub fn event(&self, about: Subject, warning: bool, reason: &'static str, message: String) {
-        self.events.push(about, warning, reason, message);
+        self.events.push(about, warning, reason, message, self.now());
     }
 
     fn absorb(&self, kind: Kind, object: &Value) {
-        let applied = self.store().apply(kind, object, now());
-        let change = applied.unwrap_or_else(|error| {
+        if let Err(error) = self.store().apply(kind, object, self.now()) {
             let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
             tracing::warn!(controller = "state", kind = kind.name(), namespace, name, %error, "could not read object");
-            Change::Other
-        });
-        self.announce(kind, change);
+        }
     }
 
     fn forget(&self, kind: Kind, namespace: &str, name: &str, uid: &str) {
-        let change = self.store().delete(kind, namespace, name, uid, now());
-        self.announce(kind, change);
-    }
-
-    fn announce(&self, kind: Kind, change: Change) {
-        if change != Change::None {
-            self.changes.send_modify(|changes| {
-                changes.any += 1;
-                changes.new_pending += u64::from(change == Change::NewPending);
-                changes.limits += u64::from(change == Change::Limits);
-                changes.machines +=
-                    u64::from(matches!(kind, Kind::Node | Kind::NodeClaim | Kind::NodePool | Kind::Ec2NodeClass));
-            });
-        }
+        self.store().delete(kind, namespace, name, uid, self.now());
     }
 }
 

@@ -4,36 +4,14 @@ use std::time::Duration;
 
 use axum::http::{Method, Request};
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::{ApiError, Cluster, RequestRate, endpoint, lists::visit_all, within};
+use serde_json::{Value, json};
+
+use super::{ApiError, Cluster, endpoint, lists::visit_all, within};
 use crate::{convert::Kind, model::Pod};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const FIELD_MANAGER: &str = "headroom";
-
-/// A token bucket, kept as the time at which it will be full again.
-pub(super) struct Pace {
-    gap: Duration,
-    burst: Duration,
-    full_at: Mutex<Instant>,
-}
-
-impl Pace {
-    pub fn new(rate: RequestRate) -> Self {
-        let gap = Duration::from_secs(1) / rate.per_second.get();
-        Self { gap, burst: gap.saturating_mul(rate.burst.max(1)), full_at: Mutex::new(Instant::now()) }
-    }
-
-    /// Takes a token, and says how long to wait for it.
-    fn reserve(&self, now: Instant) -> Duration {
-        let mut full_at = self.full_at.lock();
-        *full_at = now.max(*full_at) + self.gap;
-        full_at.duration_since(now).saturating_sub(self.burst)
-    }
-}
 
 impl Cluster {
     /// `namespace` is empty for a cluster-scoped kind, here and below.
@@ -49,8 +27,10 @@ impl Cluster {
     /// Every matching object, or an error.
     pub async fn list(&self, kind: Kind, field_selector: Option<&str>) -> Result<Vec<Value>, ApiError> {
         self.wait_turn().await;
+        // It fails only once the semaphore is closed, which it never is.
+        let _turn = if field_selector.is_some() { self.scans.acquire().await.ok() } else { None };
         let mut objects = Vec::new();
-        visit_all(&self.client, kind, field_selector, |object| objects.push(object)).await?;
+        visit_all(&self.seam.client, kind, field_selector, |object| objects.push(object)).await?;
         Ok(objects)
     }
 
@@ -144,7 +124,7 @@ impl Cluster {
         if method != Method::GET && !self.leadership.is_held() {
             return Err(ApiError::NotLeader);
         }
-        let reply = within(TIMEOUT, self.client.request::<Value>(request)).await;
+        let reply = within(TIMEOUT, self.seam.client.request::<Value>(request)).await;
         let code = match &reply {
             Ok(_) => Some(if method == Method::POST { 201 } else { 200 }),
             Err(error) => error.code(),
@@ -155,7 +135,7 @@ impl Cluster {
 
     async fn wait_turn(&self) {
         if let Some(pace) = &self.pace {
-            sleep(pace.reserve(Instant::now())).await;
+            pace.take().await;
         }
     }
 }
@@ -170,17 +150,4 @@ pub(super) fn patch_params() -> PatchParams {
 
 fn only(uid: &str) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_burst_goes_out_at_once_and_the_rest_at_the_rate() {
-        let pace = Pace::new(RequestRate { per_second: 10.try_into().unwrap(), burst: 2 });
-        let start = Instant::now();
-        assert_eq!([start; 4].map(|now| pace.reserve(now).as_millis()), [0, 0, 100, 200]);
-        assert_eq!(pace.reserve(start + Duration::from_secs(1)), Duration::ZERO);
-    }
 }

@@ -3,22 +3,22 @@
 //! kube's `watcher` does not say when a broken watch works again, and freshness depends on knowing that.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
 use futures::{Stream, StreamExt};
 use kube::api::{WatchEvent, WatchParams};
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{ApiError, Cluster, endpoint, lists::visit_all, metadata, now, within};
-use crate::{backoff, convert::Kind, model::Phase, state::Change};
+use super::{
+    ApiError, Cluster, endpoint,
+    lists::{current_version, visit_all},
+    metadata, within,
+};
+use crate::{convert::Kind, model::Phase, state::Topics, units::backoff::Backoff};
 
 /// What a previous leader may have written a moment ago, and a new one must not miss.
 const HANDED_OVER: [Kind; 3] = [Kind::NodeClaim, Kind::Node, Kind::NodePool];
@@ -27,62 +27,96 @@ const WATCH_SECONDS: u32 = 60;
 const CONNECTION_SLACK: Duration = Duration::from_secs(10);
 /// A resumed watch is trusted once it has had this long to deliver its backlog or to expire.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
 const MISSING_CRD_PAUSE: Duration = Duration::from_secs(5);
 
 /// How far the watches have come.
 pub(super) struct Progress {
-    /// Rises when the [`HANDED_OVER`] kinds must be listed again.
-    round: watch::Sender<u64>,
-    /// The round in which each kind's last complete list began.
-    listed: watch::Sender<BTreeMap<Kind, u64>>,
+    /// By kind, how many lists have been asked for beyond the first.
+    asked: BTreeMap<Kind, u64>,
+    /// What that count was when each kind's last complete list began.
+    listed: BTreeMap<Kind, u64>,
     /// Since when each watch that is not working has not been.
-    lagging: Mutex<BTreeMap<Kind, Instant>>,
+    lagging: BTreeMap<Kind, Instant>,
+    /// How often the API server was found to have gone back in time.
+    restores: u64,
 }
 
 impl Progress {
     pub fn new() -> Self {
         let lagging = Kind::WATCHED.into_iter().map(|kind| (kind, Instant::now())).collect();
-        Self { round: watch::Sender::default(), listed: watch::Sender::default(), lagging: Mutex::new(lagging) }
+        Self { asked: BTreeMap::new(), listed: BTreeMap::new(), lagging, restores: 0 }
     }
 
     pub fn lag(&self) -> Option<Duration> {
-        self.lagging.lock().values().min().map(Instant::elapsed)
+        self.lagging.values().min().map(Instant::elapsed)
     }
 
-    async fn wait_for_lists(&self, kinds: &[Kind], round: u64) {
-        let done = |listed: &BTreeMap<Kind, u64>| kinds.iter().all(|kind| listed.get(kind) >= Some(&round));
-        // It fails only once the sender is gone, and `self` holds that.
-        let _ = self.listed.subscribe().wait_for(done).await;
+    fn round(&self, kind: Kind) -> u64 {
+        self.asked.get(&kind).copied().unwrap_or_default()
     }
 }
 
 impl Cluster {
     /// Follows one kind for ever.
     pub async fn watch(self: Arc<Self>, kind: Kind) {
-        let mut rounds = self.progress.round.subscribe();
         loop {
-            let round = *rounds.borrow_and_update();
-            let mut watcher =
-                Watcher { cluster: &self, kind, round, version: None, failures: 0, starting: HashSet::new() };
+            let round = self.progress.lock().round(kind);
+            let mut watcher = Watcher {
+                cluster: &self,
+                kind,
+                round,
+                version: None,
+                in_doubt: false,
+                heard: Instant::now(),
+                failures: 0,
+                starting: BTreeSet::new(),
+            };
             tokio::select! {
+                biased;
+                () = self.until(Topics::VIEW, || self.progress.lock().round(kind) != round) => {}
                 () = watcher.run() => {}
-                _ = rounds.changed(), if HANDED_OVER.contains(&kind) => {}
             }
         }
     }
 
-    /// Returns once every kind has been listed.
+    /// Returns once every list that was asked for is in.
     pub async fn synced(&self) {
-        self.progress.wait_for_lists(&Kind::WATCHED, 0).await;
+        let is_synced = || {
+            let progress = self.progress.lock();
+            Kind::WATCHED.into_iter().all(|kind| progress.listed.get(&kind) == Some(&progress.round(kind)))
+        };
+        self.until(Topics::VIEW, is_synced).await;
     }
 
     /// Returns once claims, nodes and pools have been listed anew, so that nothing written before the call is missing.
     pub async fn catch_up(&self) {
-        self.progress.round.send_modify(|round| *round += 1);
-        let round = *self.progress.round.borrow();
-        self.progress.wait_for_lists(&HANDED_OVER, round).await;
+        self.list_again(&HANDED_OVER);
+        self.synced().await;
+    }
+
+    /// Returns once etcd has been restored from a backup, which voids whatever the controllers remember.
+    pub async fn restored(&self) {
+        let before = self.progress.lock().restores;
+        self.until(Topics::VIEW, || self.progress.lock().restores != before).await;
+    }
+
+    fn list_again(&self, kinds: &[Kind]) {
+        for kind in kinds {
+            *self.progress.lock().asked.entry(*kind).or_default() += 1;
+        }
+        self.subscribers.announce(Topics::VIEW);
+    }
+
+    fn start_over(&self) {
+        tracing::warn!(controller = "state", "the API server has gone back in time, so everything is read again");
+        self.store().forget_versions();
+        {
+            let mut progress = self.progress.lock();
+            progress.restores += 1;
+            progress.lagging.extend(Kind::WATCHED.map(|kind| (kind, Instant::now())));
+        }
+        self.list_again(&Kind::WATCHED);
     }
 }
 
@@ -92,10 +126,14 @@ struct Watcher<'a> {
     round: u64,
     /// Where to resume; `None` when a list is due.
     version: Option<String>,
+    /// The last watch broke or brought nothing, as one does that waits for a version which a restore has undone.
+    in_doubt: bool,
+    /// When the last event or bookmark came.
+    heard: Instant,
     /// In a row.
     failures: u32,
     /// The uids of pods that were seen pending and have not been ready yet.
-    starting: HashSet<String>,
+    starting: BTreeSet<String>,
 }
 
 impl Watcher<'_> {
@@ -103,11 +141,12 @@ impl Watcher<'_> {
         loop {
             let outcome = match self.version.clone() {
                 None => self.list().await,
+                Some(version) if self.in_doubt => self.verify(&version).await,
                 Some(version) => self.follow(&version).await,
             };
             if let Err(error) = outcome {
                 self.note_failure(&error);
-                sleep(backoff::jittered(SHORTEST_PAUSE, LONGEST_PAUSE, self.failures)).await;
+                sleep(self.cluster.seam.jitter(RETRIES.pause(self.failures))).await;
             }
         }
     }
@@ -116,32 +155,58 @@ impl Watcher<'_> {
         let (cluster, kind, round) = (self.cluster, self.kind, self.round);
         cluster.store().begin_relist(kind);
         self.starting.clear();
-        let listed = visit_all(&cluster.client, kind, None, |object| self.absorb(&object)).await;
+        self.in_doubt = false;
+        let (began, mut is_restored) = (cluster.now(), false);
+        let visit = |object: Value| {
+            is_restored |= cluster.store().make_way_for(kind, &object, began);
+            self.absorb(&object);
+        };
+        let listed = visit_all(&cluster.seam.client, kind, None, visit).await;
+        if is_restored {
+            return self.start_over().await;
+        }
         self.version = match listed {
             // This CRD is optional, and may be installed later.
             Err(error) if error.is_not_found() && kind == Kind::CapacityLimit => None,
             listed => Some(listed?),
         };
-        let swept = {
-            let mut store = cluster.store();
-            let before = store.revision();
-            store.end_relist(kind, now());
-            store.revision() != before
-        };
-        cluster.announce(kind, if swept { Change::Other } else { Change::None });
+        cluster.store().end_relist(kind, cluster.now());
         self.note_success();
-        cluster.progress.listed.send_modify(|listed| {
-            listed.insert(kind, round);
-        });
+        if cluster.progress.lock().listed.insert(kind, round) != Some(round) {
+            cluster.subscribers.announce(Topics::VIEW);
+        }
         if self.version.is_none() {
             sleep(MISSING_CRD_PAUSE).await;
         }
         Ok(())
     }
 
+    async fn verify(&mut self, version: &str) -> Result<(), ApiError> {
+        let current = current_version(&self.cluster.seam.client, self.kind).await?;
+        if current.parse::<u64>().ok().zip(version.parse().ok()).is_some_and(|(current, seen)| current < seen) {
+            return self.start_over().await;
+        }
+        self.in_doubt = false;
+        Ok(())
+    }
+
+    /// It never returns, since every watcher is replaced.
+    async fn start_over(&self) -> Result<(), ApiError> {
+        self.cluster.start_over();
+        std::future::pending().await
+    }
+
     async fn follow(&mut self, version: &str) -> Result<(), ApiError> {
+        let began = Instant::now();
+        let outcome = self.stream(version).await;
+        let ran_its_time = began.elapsed() + SETTLING_TIME >= Duration::from_secs(WATCH_SECONDS.into());
+        self.in_doubt = outcome.is_err() || !ran_its_time || self.heard < began;
+        outcome
+    }
+
+    async fn stream(&mut self, version: &str) -> Result<(), ApiError> {
         let request = endpoint(self.kind, "").watch(&WatchParams::default().timeout(WATCH_SECONDS), version)?;
-        let events = within(CONNECTION_SLACK, self.cluster.client.request_events::<Value>(request)).await?;
+        let events = within(CONNECTION_SLACK, self.cluster.seam.client.request_events::<Value>(request)).await?;
         let mut events = events.boxed();
         if let Ok(ended_early) = timeout(SETTLING_TIME, self.consume(&mut events)).await {
             ended_early?;
@@ -176,7 +241,7 @@ impl Watcher<'_> {
                     return Err(ApiError::Refused(status));
                 }
             };
-            self.version = Some(version);
+            (self.version, self.heard) = (Some(version), Instant::now());
         }
         Ok(())
     }
@@ -198,12 +263,12 @@ impl Watcher<'_> {
             && self.cluster.leadership.is_held()
             && let Some(created) = pod.created
         {
-            self.cluster.metrics.pod_started(now().duration_since(created).try_into().unwrap_or_default());
+            self.cluster.metrics.pod_started(self.cluster.seam.clock.since(created));
         }
     }
 
     fn note_failure(&mut self, error: &ApiError) {
-        self.cluster.progress.lagging.lock().entry(self.kind).or_insert_with(Instant::now);
+        self.cluster.progress.lock().lagging.entry(self.kind).or_insert_with(Instant::now);
         // 410 is an expired version, and 504 one that a restored server has not reached.
         if matches!(error.code(), Some(404 | 410 | 504)) {
             self.version = None;
@@ -221,10 +286,10 @@ impl Watcher<'_> {
             tracing::info!(controller = "state", kind = self.kind.name(), "watching again");
         }
         self.failures = 0;
-        let recovered = self.cluster.progress.lagging.lock().remove(&self.kind).is_some();
+        let recovered = self.cluster.progress.lock().lagging.remove(&self.kind).is_some();
         if recovered {
             // Work that was put off for want of a fresh store can go ahead.
-            self.cluster.poke();
+            self.cluster.subscribers.announce(Topics::VIEW);
         }
     }
 }

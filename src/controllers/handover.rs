@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::{Context, register};
+use super::{claims::register, runtime::Env};
+use crate::{convert::lifecycle, model::MovePhase};
 
 /// It adds to the time until a standby takes over.
 const TIME_LIMIT: Duration = Duration::from_millis(1500);
@@ -15,25 +16,37 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Ends steering, and gives the running controllers a moment to register the nodes that have joined. It also waits for
 /// the claims that are being created, which a successor that listed too early would plan again.
-pub async fn prepare_handover(cx: &Context) {
-    if cx.settings.observe {
+pub async fn prepare_handover(env: &Env) {
+    if env.settings.observe {
         return;
     }
-    cx.begin_stopping();
+    env.cluster.begin_stopping();
     let finish = async {
-        let _no_further_plans = cx.planning.lock().await;
-        while !is_settled(cx) {
+        // Moves need it for their steps, so it is only taken once they have opened their replacements.
+        while is_handing_over(env) {
+            sleep(POLL).await;
+        }
+        let _no_further_plans = env.cluster.spending().await;
+        while !is_settled(env) {
             sleep(POLL).await;
         }
     };
     if timeout(TIME_LIMIT, finish).await.is_err() {
-        for node in register::unfinished(&cx.cluster.store()) {
+        for node in register::unfinished(&env.store()) {
             tracing::warn!(controller = "leader", node, "stopping before the node is registered");
         }
     }
 }
 
-fn is_settled(cx: &Context) -> bool {
-    let is_creating = !cx.creating.lock().is_empty();
-    !is_creating && register::unfinished(&cx.cluster.store()).next().is_none()
+fn is_handing_over(env: &Env) -> bool {
+    let store = env.store();
+    let is_held = |name: &String| {
+        store.claim(name).is_some_and(|claim| lifecycle::is_held(claim) && !lifecycle::is_deleting(claim))
+    };
+    store.moves().iter().any(|record| record.phase == MovePhase::Committed && record.replacements.iter().any(is_held))
+}
+
+fn is_settled(env: &Env) -> bool {
+    let store = env.store();
+    !store.is_creating() && register::unfinished(&store).next().is_none()
 }

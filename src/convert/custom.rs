@@ -16,7 +16,7 @@ use crate::{
     api::{self, EC2NodeClass, NodeClaim, NodePool, validate},
     model::{
         Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, LearnedShapes,
-        NodeBudget, NotReady, Outage, Pool, Selector, Taint, keys,
+        MoveRecord, NodeBudget, NotReady, Outage, Pauses, Pool, Selector, Taint, keys,
     },
     units::{Quantity, Resources, duration::parse_duration_or_never, window::Window},
 };
@@ -56,6 +56,9 @@ pub(crate) struct PoolRecord {
     /// Without a catalog, and judged on its own fields alone.
     pub pool: Pool,
     pub outages: Vec<Outage>,
+    pub moves: Vec<Arc<MoveRecord>>,
+    pub move_pauses: Pauses,
+    pub pod_pauses: Pauses,
     /// False when the spec in `object` is only a stand-in.
     pub readable: bool,
 }
@@ -92,7 +95,19 @@ impl PoolRecord {
             not_ready: own_fault(&object),
             catalog: Arc::default(),
         };
-        Self { outages: annotation(&object.metadata, keys::OUTAGES), object: Arc::new(object), pool, readable: true }
+        let moves = object.annotations().iter().filter_map(|(key, text)| {
+            let id = key.strip_prefix(keys::MOVE_PREFIX)?.to_owned();
+            Some(Arc::new(MoveRecord { id, pool: pool.name.clone(), ..serde_json::from_str(text).ok()? }))
+        });
+        Self {
+            outages: annotation(&object.metadata, keys::OUTAGES),
+            moves: moves.collect(),
+            move_pauses: annotation(&object.metadata, keys::MOVE_BACKOFFS),
+            pod_pauses: annotation(&object.metadata, keys::POD_BACKOFFS),
+            object: Arc::new(object),
+            pool,
+            readable: true,
+        }
     }
 
     /// Stands in for a pool that cannot be read, so that it can still be told why. It launches and disrupts nothing.

@@ -3,7 +3,10 @@
 mod affinity;
 mod classes;
 mod custom;
+#[cfg(test)]
+pub(crate) mod fixtures;
 mod kind;
+pub(crate) mod lifecycle;
 mod node;
 mod pod;
 mod pod_budget;

@@ -33,6 +33,17 @@ pub struct NodeRecord {
     pub deletion: Option<Timestamp>,
 }
 
+impl NodeRecord {
+    pub(crate) fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Whether registration has tied it to its claim.
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.finalizers.iter().any(|name| name == keys::TERMINATION_FINALIZER)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeSpec {

@@ -38,6 +38,7 @@ pub(super) struct PodSpec {
     volumes: Vec<WrittenVolume>,
     priority: i32,
     priority_class_name: String,
+    preemption_policy: String,
     scheduling_gates: Vec<IgnoredAny>,
     resource_claims: Vec<IgnoredAny>,
     termination_grace_period_seconds: Option<i64>,
@@ -140,6 +141,7 @@ pub(super) fn build(metadata: Metadata, spec: &PodSpec, status: &PodStatus, work
         grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0),
         protection,
         deletion_cost,
+        never_preempts: spec.preemption_policy == "Never",
     }
 }
 

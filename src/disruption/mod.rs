@@ -1,32 +1,29 @@
-//! Which nodes to give back or replace, and in what order their pods leave.
+//! Which nodes to give back or replace, how a move goes on, and in what order pods leave.
 
-mod backoff;
-mod blocker;
-mod budgets;
-mod consolidation;
 mod drain;
-mod drift;
 #[cfg(test)]
 mod fixtures;
 mod moves;
+mod options;
 mod pass;
-mod pod_blocks;
 mod preview;
-mod recheck;
-mod replacements;
+mod progress;
+mod reasons;
+mod safeguards;
 mod standing;
-mod survey;
 
-pub(crate) use backoff::Backoff;
-pub(crate) use blocker::Blocker;
-pub(crate) use budgets::{BudgetUse, budget_use};
 pub(crate) use drain::{awaited_volumes, drain_step};
-pub(crate) use drift::{Drift, DriftKind};
-pub use moves::{Move, Options};
+pub use moves::Move;
+pub use options::Options;
 pub use pass::next_moves;
-pub(crate) use pass::{Held, Pass, Scope, next_moves_within, next_timer};
-pub(crate) use pod_blocks::PodBlock;
+pub(crate) use pass::{Held, Pass, find_moves, next_timer};
 pub use preview::{Preview, after, preview};
-pub(crate) use recheck::{confirm, recheck, replacements_ready, was_undone};
+pub(crate) use progress::{Circumstances, Step, next_step, recheck};
+pub(crate) use reasons::drift::{Drift, DriftKind};
+pub(crate) use safeguards::{
+    blocker::{Blocker, BudgetUse},
+    budgets::budget_use,
+    pod_blocks::PodBlock,
+    survey::is_consolidatable,
+};
 pub(crate) use standing::{Standing, standing};
-pub(crate) use survey::is_consolidatable;

@@ -2,27 +2,12 @@
 
 use std::sync::Arc;
 
-use super::survey::Candidate;
+use super::safeguards::survey::Candidate;
 use crate::{
-    model::{DisruptionReason, MachineFacts},
+    model::{DisruptionReason, MachineFacts, MovePhase, MoveRecord, Snapshot},
     scheduling::{NewNode, Placement, Relocation},
     units::Price,
 };
-
-/// What consolidation may do. A move that evicts pods must save more than both minimums.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Options {
-    /// Of the price of the machines that go.
-    pub min_saving_percent: f64,
-    pub min_hourly_saving: Price,
-    pub spot_to_spot: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { min_saving_percent: 5.0, min_hourly_saving: Price::from_dollars(0.005), spot_to_spot: false }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Move {
@@ -61,13 +46,33 @@ impl Move {
         Self { replacements: relocation.nodes, placements: relocation.existing, saving, ..removal }
     }
 
-    /// Whether it counts on room elsewhere. Two such moves could count on the same room, so they take turns.
+    /// Whether it counts on room elsewhere.
     pub fn needs_room(&self) -> bool {
         self.reason != DisruptionReason::Empty && self.evictions > 0
     }
 
     pub fn removes(&self, machine: &str) -> bool {
         self.machines.iter().any(|facts| facts.name == machine)
+    }
+
+    /// Its state at the start, without an id or a detail. `snapshot` is the one that it was planned on.
+    pub(crate) fn record(&self, snapshot: &Snapshot, replacements: Vec<String>) -> MoveRecord {
+        let hosts = self.placements.iter().filter_map(|placement| snapshot.machines.get(placement.machine));
+        let placed = self.placements.iter().flat_map(|placement| &placement.pods);
+        let pods = placed.chain(self.replacements.iter().flat_map(|node| &node.pods));
+        MoveRecord {
+            id: String::new(),
+            pool: self.machines.iter().find_map(|facts| facts.pool()).unwrap_or_default().to_owned(),
+            reason: self.reason,
+            phase: MovePhase::Preparing,
+            since: snapshot.now,
+            detail: String::new(),
+            claims: self.claims(),
+            replacements,
+            hosts: hosts.map(|machine| machine.facts.name.clone()).collect(),
+            shapes: pods.map(|pod| pod.shape.key()).collect(),
+            ceiling: self.ceiling,
+        }
     }
 
     /// The names of the machines' claims.

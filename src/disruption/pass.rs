@@ -1,33 +1,19 @@
 //! One look at every machine: the moves to start now, and those that PodDisruptionBudgets keep from starting.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Blocker, Move, Options, PodBlock,
-    budgets::Budgets,
-    consolidation::Consolidation,
-    drift,
-    survey::{Candidate, Purpose, Survey, waits_until},
+    reasons::{consolidation::Consolidation, drift, empty},
+    safeguards::{
+        budgets::Budgets,
+        survey::{Candidate, Purpose, Survey, TURN, waits_until},
+    },
 };
 use crate::model::{
     DisruptionReason::{self, Drifted, Empty, Underutilized},
-    Leaving, Machine, MachineFacts, Protection, Snapshot, Timestamp,
+    MachineFacts, Protection, Snapshot, Timestamp,
 };
-
-/// What a pass must leave out because of earlier moves.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Scope {
-    /// A move that needs room is under way.
-    pub busy: bool,
-    /// The claims whose last move failed. They can still go once they are empty.
-    pub resting_claims: BTreeSet<String>,
-    /// The pools that are not consolidated for now, since a launch undid their last move.
-    pub resting_pools: BTreeSet<String>,
-}
 
 /// A machine that would go but for PodDisruptionBudgets.
 #[derive(Clone, Debug)]
@@ -40,27 +26,26 @@ pub struct Held {
 
 #[derive(Clone, Debug, Default)]
 pub struct Pass {
-    /// Within the budgets together. At most one of them needs room.
+    /// Within the budgets together. No two count on the same room.
     pub moves: Vec<Move>,
     pub held: Vec<Held>,
     /// How many machines each reason may take, before node budgets, room and prices are looked at.
     pub eligible: BTreeMap<DisruptionReason, usize>,
 }
 
+/// The moves to start now, when pending pods are also expected on the `nominated` machines.
 pub fn next_moves(snapshot: &Snapshot, options: &Options, nominated: &dyn Fn(&str) -> bool) -> Pass {
-    next_moves_within(snapshot, options, nominated, &Scope::default())
+    let mut snapshot = snapshot.clone();
+    let names = snapshot.machines.iter().map(|machine| &machine.facts.name);
+    snapshot.ongoing.nominated.extend(names.filter(|name| nominated(name)).cloned());
+    find_moves(&snapshot, options)
 }
 
 /// Empty machines go first, then drifted ones, and only then are pods moved to save money.
-pub fn next_moves_within(
-    snapshot: &Snapshot,
-    options: &Options,
-    nominated: &dyn Fn(&str) -> bool,
-    scope: &Scope,
-) -> Pass {
-    let survey = Survey::new(snapshot, options, Purpose::Start, nominated);
+pub fn find_moves(snapshot: &Snapshot, options: &Options) -> Pass {
+    let survey = Survey::new(snapshot, options, Purpose::Start);
     let candidates = survey.candidates();
-    let [mut empty, mut drifted, mut underused] =
+    let [empty, drifted, mut underused] =
         [Empty, Drifted, Underutilized].map(|reason| permitted(&survey, &candidates, reason));
     let mut budgets = Budgets::now(snapshot);
     let mut pass = Pass {
@@ -69,24 +54,20 @@ pub fn next_moves_within(
         eligible: [(Empty, empty.len()), (Drifted, drifted.len()), (Underutilized, underused.len())].into(),
     };
 
-    empty.sort_by_key(|candidate| Reverse(candidate.price()));
-    let empty = budgets.take_all(empty, Empty);
-    let mut going: Vec<_> = empty.iter().map(|candidate| candidate.index).collect();
-    drifted.retain(|candidate| !going.contains(&candidate.index));
-    let idle = budgets.take_all(drifted.iter().copied().filter(|candidate| candidate.evictions == 0), Drifted);
-    going.extend(idle.iter().map(|candidate| candidate.index));
-    let removals = [(Empty, empty), (Drifted, idle)].into_iter().filter(|(_, set)| !set.is_empty());
-    pass.moves.extend(removals.map(|(reason, set)| Move::removing(reason, &set)));
+    let mut going = Vec::new();
+    let (idle, mut drifted): (Vec<_>, Vec<_>) = drifted.into_iter().partition(|candidate| candidate.evictions == 0);
+    pass.moves.extend(empty::remove(empty, Empty, &mut budgets, &mut going));
+    pass.moves.extend(empty::remove(idle, Drifted, &mut budgets, &mut going));
 
-    if !scope.busy && !snapshot.machines.iter().any(is_waiting_for_room) {
-        let rests = |candidate: &Candidate<'_>| {
-            candidate.machine.facts.claim.as_ref().is_some_and(|claim| scope.resting_claims.contains(&claim.name))
-        };
-        drifted.retain(|candidate| candidate.evictions > 0 && !rests(candidate));
-        underused.retain(|candidate| !rests(candidate) && !scope.resting_pools.contains(&candidate.pool.name));
-        let replacement = drift::next_batch(&survey, &drifted, budgets.clone(), &going);
-        pass.moves.extend(replacement.or_else(|| Consolidation::new(&survey, &going).best(&underused, &budgets)));
+    drifted.retain(|candidate| {
+        !going.contains(&candidate.index) && survey.has_turn(&candidate.machine.facts, Drifted).is_ok()
+    });
+    let replacements = drift::next_batches(&survey, &drifted, budgets.clone(), &going);
+    if replacements.is_empty() {
+        underused.retain(|candidate| survey.has_turn(&candidate.machine.facts, Underutilized).is_ok());
+        pass.moves.extend(Consolidation::new(&survey, &going).best(&underused, &budgets));
     }
+    pass.moves.extend(replacements);
     pass
 }
 
@@ -96,10 +77,6 @@ pub(super) fn permitted<'c, 'a>(
     reason: DisruptionReason,
 ) -> Vec<&'c Candidate<'a>> {
     candidates.iter().filter(|candidate| survey.permits(candidate, reason).is_ok()).collect()
-}
-
-fn is_waiting_for_room(machine: &Machine) -> bool {
-    machine.facts.leaving == Some(Leaving::Tainted) && machine.pods.iter().any(|pod| pod.is_reschedulable())
 }
 
 /// A budget is blamed only for a machine that would otherwise go, so that strict budgets on busy nodes raise no alarm.
@@ -128,7 +105,9 @@ pub fn next_timer(snapshot: &Snapshot) -> Option<Timestamp> {
         Protection::None | Protection::Always => None,
     });
     let outages = snapshot.outages.iter().map(|outage| outage.until);
-    waits.chain(protections).chain(outages).filter(|time| *time > snapshot.now).min()
+    let pauses = snapshot.ongoing.move_pauses.values().map(|pause| pause.until);
+    let turns = snapshot.ongoing.moves.iter().filter_map(|record| record.since.checked_add(TURN).ok());
+    waits.chain(protections).chain(outages).chain(pauses).chain(turns).filter(|time| *time > snapshot.now).min()
 }
 
 #[cfg(test)]
@@ -138,7 +117,7 @@ mod tests {
     use super::*;
     use crate::{
         disruption::fixtures::*,
-        model::{ConsolidationPolicy, NotReady},
+        model::{ConsolidationPolicy, Leaving, NotReady},
     };
 
     #[test]

@@ -4,11 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Move, Options,
-    budgets::Budgets,
-    consolidation::{Consolidation, most_wasteful_first},
     pass::permitted,
+    reasons::consolidation::{Consolidation, most_wasteful_first},
+    safeguards::{
+        budgets::Budgets,
+        survey::{Purpose, Survey},
+    },
     standing::awaited_machines,
-    survey::{Purpose, Survey},
 };
 use crate::{
     model::{
@@ -37,12 +39,11 @@ pub fn preview(snapshot: &Snapshot, options: &Options) -> Preview {
     if !snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
         return Preview::default();
     }
-    let awaited = awaited_machines(snapshot);
-    let nominated = |name: &str| awaited.contains(name);
     let mut cluster = without_passing_budgets(snapshot);
+    cluster.ongoing.nominated = awaited_machines(snapshot);
     let (mut work, mut launched) = (0, 0);
     while work < MOST_WORK {
-        let survey = Survey::new(&cluster, options, Purpose::Preview, &nominated);
+        let survey = Survey::new(&cluster, options, Purpose::Preview);
         let Some(mut next) = next_move(&survey) else { return Preview { moves, is_partial: false } };
         work += survey.work();
         drop(survey);

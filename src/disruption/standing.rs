@@ -3,22 +3,23 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Blocker, Move, Options, PodBlock,
-    budgets::Budgets,
-    consolidation::Consolidation,
-    drain_step, drift,
-    pod_blocks::PodBudgets,
-    survey::{Candidate, Purpose, Survey},
+    Blocker, Move, Options, PodBlock, drain_step,
+    reasons::{consolidation::Consolidation, drift},
+    safeguards::{
+        budgets::Budgets,
+        pod_blocks::PodBudgets,
+        survey::{Candidate, Purpose, Survey, waits_until},
+    },
 };
 use crate::{
-    model::{DisruptionReason, Leaving, Removal, Snapshot},
+    model::{DisruptionReason, Leaving, Machine, Removal, Snapshot},
     scheduling,
 };
 
 #[derive(Clone, Debug)]
 pub enum Standing {
-    /// `drift` is the message of its `Drifted` condition.
-    Stays { blocker: Blocker, drift: Option<String> },
+    /// `blockers` is never empty. `drift` is the message of its `Drifted` condition.
+    Stays { blockers: Vec<Blocker>, drift: Option<String> },
     /// This move could start now.
     Due(Move),
     /// Tainted for a move that may still be called off.
@@ -30,7 +31,7 @@ pub enum Standing {
 /// Judges the machine at this index on its own. One that stays may still go as part of a larger move.
 pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Standing {
     let Some(subject) = snapshot.machines.get(machine) else {
-        return Standing::Stays { blocker: Blocker::Unmanaged, drift: None };
+        return Standing::Stays { blockers: vec![Blocker::Unmanaged], drift: None };
     };
     match &subject.facts.leaving {
         Some(Leaving::Tainted) => Standing::Moving,
@@ -40,14 +41,58 @@ pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Stand
             block: PodBudgets::new(snapshot).blocks(subject).into_iter().next(),
         },
         None => {
-            let awaited = awaited_machines(snapshot);
-            let nominated = |name: &str| awaited.contains(name);
-            let survey = Survey::new(snapshot, options, Purpose::Start, &nominated);
+            let mut snapshot = snapshot.clone();
+            snapshot.ongoing.nominated = awaited_machines(&snapshot);
+            let survey = Survey::new(&snapshot, options, Purpose::Start);
             let drift = subject.facts.claim.as_ref().and_then(|claim| claim.drifted.clone()).map(|(_, drift)| drift);
-            let verdict = survey.candidate(machine).and_then(|candidate| best_alone(&survey, &candidate));
-            verdict.map_or_else(|blocker| Standing::Stays { blocker, drift }, Standing::Due)
+            match survey.candidate(machine).and_then(|candidate| best_alone(&survey, &candidate)) {
+                Ok(found) => Standing::Due(found),
+                Err(first) => Standing::Stays { blockers: all_blockers(&survey, subject, first), drift },
+            }
         }
     }
+}
+
+/// `first`, and whatever else would keep the machine once that is mended.
+fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<Blocker> {
+    let (snapshot, facts) = (survey.snapshot, machine.facts.as_ref());
+    let mut blockers = vec![first];
+    let Some(pool) = facts.pool().and_then(|name| snapshot.pool(name)) else { return blockers };
+    let has_pods = machine.pods.iter().any(|pod| pod.is_reschedulable());
+    let reason = match facts.claim.as_ref().and_then(|claim| claim.drifted.as_ref()) {
+        Some(_) => DisruptionReason::Drifted,
+        None if has_pods => DisruptionReason::Underutilized,
+        None => DisruptionReason::Empty,
+    };
+    let mut further = Vec::new();
+    further.extend(facts.do_not_disrupt.then_some(Blocker::NodeProtected));
+    if reason != DisruptionReason::Drifted
+        || facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_none())
+    {
+        // One pod stands for all that the same budgets hold.
+        let mut named = Vec::new();
+        for block in survey.pod_budgets.blocks(machine) {
+            if block.budgets().is_empty() || !named.contains(&block.budgets().to_vec()) {
+                named.push(block.budgets().to_vec());
+                further.push(Blocker::Pod(block));
+            }
+        }
+    }
+    if reason != DisruptionReason::Drifted {
+        further.extend(pool.disruption.consolidate_after.is_none().then_some(Blocker::Never));
+        further.extend(waits_until(facts, pool, snapshot.now).map(Blocker::Waiting));
+    }
+    further.extend(survey.has_turn(facts, reason).err().filter(|_| has_pods));
+    further.extend(Budgets::now(snapshot).check(&pool.name, reason).err());
+    further.retain(|blocker| !blockers.contains(blocker));
+    blockers.extend(further);
+    for blocker in &mut blockers {
+        if let Blocker::NodeBudget(budget) = blocker {
+            let window = budget.index.and_then(|index| pool.disruption.budgets.get(index)?.window.as_ref());
+            budget.until = window.and_then(|window| window.closes(snapshot.now));
+        }
+    }
+    blockers
 }
 
 /// The machines that pending pods would go to, for callers that have no provisioner to ask.
@@ -83,6 +128,9 @@ fn alone(survey: &Survey<'_>, candidate: &Candidate<'_>, reason: DisruptionReaso
         }
         DisruptionReason::Drifted | DisruptionReason::Empty => Move::removing(reason, &set),
     };
+    if found.needs_room() {
+        survey.has_turn(&candidate.machine.facts, reason)?;
+    }
     Budgets::now(survey.snapshot).check(&candidate.pool.name, reason)?;
     Ok(found)
 }

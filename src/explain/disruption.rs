@@ -21,9 +21,12 @@ pub fn standing_name(standing: &Standing) -> &'static str {
 
 pub fn standing_message(standing: &Standing) -> String {
     match standing {
-        Standing::Stays { blocker, drift: None } => blocker_message(blocker),
-        Standing::Stays { blocker, drift: Some(drift) } => {
-            format!("it has drifted ({}), but {}", text::printable(drift), blocker_message(blocker))
+        Standing::Stays { blockers, drift } => {
+            let why = blockers.iter().map(blocker_message).collect::<Vec<_>>().join("; ");
+            match drift {
+                Some(drift) => format!("it has drifted ({}), but {why}", text::printable(drift)),
+                None => why,
+            }
         }
         Standing::Due(step) => format!("it can go now, as {}: {}", reason_name(step.reason), move_message(step)),
         Standing::Moving => "it is tainted for a move; its pods stay until their new nodes are ready".to_owned(),
@@ -85,6 +88,15 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::Leaving => "it is already on its way out".to_owned(),
         Blocker::Nominated => "pending pods are expected on it".to_owned(),
         Blocker::Replacing(node) => format!("it was launched for the pods of {node}, which are still to come"),
+        Blocker::Hosting => "a move under way counts on its room".to_owned(),
+        Blocker::Queued => "another move of its nodepool goes first".to_owned(),
+        Blocker::BackingOff(pause) => {
+            format!("its last move failed ({}), and is not tried again until {:.0}", pause.cause, pause.until)
+        }
+        Blocker::PoolBackingOff(pause) => {
+            format!("its nodepool is not consolidated until {:.0}, since {}", pause.until, pause.cause)
+        }
+        Blocker::TimedOut => "it could not be confirmed in time".to_owned(),
         Blocker::NodeProtected => format!("the node has the {} annotation", keys::DO_NOT_DISRUPT),
         Blocker::Pod(block) => pod_block_message(block),
         Blocker::Never => "its nodepool's consolidateAfter is Never".to_owned(),
@@ -110,14 +122,15 @@ pub fn blocker_message(blocker: &Blocker) -> String {
     text::printable(&message).into_owned()
 }
 
-fn node_budget_message(BudgetUse { pool, reason, size, used }: &BudgetUse) -> String {
+fn node_budget_message(BudgetUse { pool, reason, size, used, index, until }: &BudgetUse) -> String {
     let reason = reason_name(*reason);
-    if *size == 0 {
-        return format!("the disruption budget of nodepool {pool} lets no {reason} node go now");
+    let which = index.map(|index| format!(" (spec.disruption.budgets[{index}])")).unwrap_or_default();
+    let budget = format!("the disruption budget of nodepool {pool}{which}");
+    match (size, until) {
+        (0, Some(until)) => format!("{budget} lets no {reason} node go until {until:.0}"),
+        (0, None) => format!("{budget} lets no {reason} node go"),
+        _ => format!("{budget} for {reason} nodes is used up ({used} of {size} leaving or not ready)"),
     }
-    format!(
-        "the disruption budget of nodepool {pool} for {reason} nodes is used up ({used} of {size} leaving or not ready)"
-    )
 }
 
 fn reason_name(reason: DisruptionReason) -> &'static str {

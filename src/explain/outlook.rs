@@ -196,7 +196,7 @@ fn describe(state: Outlook, members: &[(&Arc<Pod>, Fate<'_>)], nodes: &[&str]) -
     let message = match (fate, state) {
         (Fate::Refused(_, group), _) => return pod_message(group),
         (Fate::New(_), _) => describe_launches(members),
-        (Fate::Deferred, _) => "claims that have not launched yet hold the rest of a limit".to_owned(),
+        (Fate::Deferred, _) => "launches or moves that are under way hold the rest of a limit".to_owned(),
         (Fate::Existing(_), Outlook::NodeOnItsWay) => format!("waiting for {nodes} to start"),
         (Fate::Existing(_), _) => format!("there is room on {nodes}, and kube-scheduler has the last word"),
         (_, Outlook::Preempting) => format!("kube-scheduler is making room on {nodes}"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{limits, text};
 use crate::{
     model::NotReady,
-    scheduling::{PodFault, Rejection, TopologyRule, Unschedulable},
+    scheduling::{NOT_BOUND, PodFault, Rejection, TopologyRule, Unschedulable},
     units::Quantity,
 };
 
@@ -22,6 +22,10 @@ pub fn pod_message(group: &Unschedulable) -> String {
     let headline = match nearest {
         // No pool has a part in these.
         Rejection::PodInvalid(_) | Rejection::PodUnsupported(_) => return why,
+        Rejection::LaunchFailed(refusal) if refusal.code == NOT_BOUND => return why,
+        Rejection::NodePoolNotReady(cause) if *cause == NotReady::missing() => {
+            format!("needs nodepool {pool}, which does not exist")
+        }
         Rejection::NodePoolNotReady(_) => format!("nodepool {pool} is {why}"),
         Rejection::NoCapacity(_) | Rejection::LaunchFailed(_) | Rejection::LimitExceeded(_) => {
             format!("fits nodepool {pool}, but {why}")
@@ -99,6 +103,10 @@ pub fn rejection_message(pool: &str, rejection: &Rejection) -> String {
         Rejection::NodePoolNotReady(cause) => format!("not ready: {}", not_ready_message(cause)),
         // The cloud's detail names whichever offering was tried last, and would change the message at each retry.
         Rejection::NoCapacity(refusal) => format!("the cloud has no capacity for it just now ({})", refusal.code),
+        Rejection::LaunchFailed(refusal) if refusal.code == NOT_BOUND => format!(
+            "it fitted node {}, but kube-scheduler did not bind it, so none is launched until {:.0}; see that scheduler's events",
+            refusal.detail, refusal.retry_at
+        ),
         Rejection::LaunchFailed(refusal) => format!("its launches fail ({})", quoted(&refusal.code, &refusal.detail)),
         Rejection::LimitExceeded(breaches) => {
             text::list(breaches.iter().map(|breach| limits::breach_message(pool, breach)), "and")
@@ -117,6 +125,7 @@ pub fn not_ready_message(cause: &NotReady) -> String {
             format!("EC2NodeClass {class} is not ready ({})", quoted(reason, message))
         }
         NotReady::NoInstanceTypes => "the pool's requirements match no instance type".to_owned(),
+        _ if *cause == NotReady::missing() => "the pool does not exist".to_owned(),
         NotReady::Reported { reason, message } => format!("its Ready condition is False ({})", quoted(reason, message)),
     };
     text::clip(&message, LONGEST_MESSAGE)

@@ -10,15 +10,20 @@ pub fn budget_size(pool: &Pool, reason: Option<DisruptionReason>, nodes: usize, 
         let reasons = [DisruptionReason::Empty, DisruptionReason::Drifted, DisruptionReason::Underutilized];
         return reasons.into_iter().map(|reason| budget_size(pool, Some(reason), nodes, now)).max().unwrap_or(nodes);
     };
-    let budgets = pool.disruption.budgets.iter().filter(|budget| {
+    strictest_budget(pool, reason, nodes, now).map_or(nodes, |(_, size)| size)
+}
+
+/// Of the budgets that apply now, the place in the pool's list and the size of the one that allows the least.
+pub fn strictest_budget(pool: &Pool, reason: DisruptionReason, nodes: usize, now: Timestamp) -> Option<(usize, usize)> {
+    let budgets = pool.disruption.budgets.iter().enumerate().filter(|(_, budget)| {
         (budget.reasons.is_empty() || budget.reasons.contains(&reason))
             && budget.window.as_ref().is_none_or(|window| window.is_active(now))
     });
-    let sizes = budgets.map(|budget| match budget.allowance {
-        Allowance::Nodes(count) => count as usize,
-        Allowance::Percent(percent) => (nodes * percent as usize).div_ceil(100),
+    let sizes = budgets.map(|(index, budget)| match budget.allowance {
+        Allowance::Nodes(count) => (index, count as usize),
+        Allowance::Percent(percent) => (index, (nodes * percent as usize).div_ceil(100)),
     });
-    sizes.min().unwrap_or(nodes)
+    sizes.min_by_key(|(_, size)| *size)
 }
 
 /// How many more machines may stop counting, by pool.

@@ -1,12 +1,10 @@
 //! The usage of every pool and CapacityLimit in a snapshot.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use super::{Breach, Source, allowance::Allowances};
+use super::{Breach, Source, allowance::Allowances, unpriced};
 use crate::{
-    model::{
-        InstanceType, Leaving, MachineFacts, Offering, Requirement, Selector, Snapshot, Stage, Test, Timestamp, keys,
-    },
+    model::{Leaving, MachineFacts, Pick, Requirement, Selector, Snapshot, Stage, Timestamp, keys},
     units::{Price, Quantity, Resources},
 };
 
@@ -79,7 +77,8 @@ pub struct Cap {
     pub limit: Quantity,
     /// With claims that have not launched at their expected type.
     pub used: Quantity,
-    /// With claims that have not launched at their largest candidate, and memory that no node has reported at its most.
+    /// With claims that have not launched at their largest candidate, memory that no node has reported at its most,
+    /// and the machines of moves that can still be called off.
     pub admitted: Quantity,
 }
 
@@ -88,6 +87,7 @@ pub type Rooms = Vec<Option<Quantity>>;
 
 #[derive(Clone, Debug)]
 pub struct Ledger<'a> {
+    snapshot: &'a Snapshot,
     /// The pools in the snapshot's order, then the CapacityLimits.
     pub accounts: Vec<Account>,
     pub caps: Vec<Cap>,
@@ -113,7 +113,7 @@ impl<'a> Ledger<'a> {
                 admitted: Quantity::ZERO,
             })
         });
-        let mut ledger = Self { caps: caps.collect(), accounts, allowances: Allowances::new(snapshot) };
+        let mut ledger = Self { snapshot, caps: caps.collect(), accounts, allowances: Allowances::new(snapshot) };
 
         // The allowance must not move between passes. It stays with the machines whose replacements were admitted on it,
         // and then goes to those that have been leaving for longest.
@@ -128,52 +128,79 @@ impl<'a> Ledger<'a> {
                 _ => (!is_replaced, Timestamp::MAX),
             }
         });
+        // By move and cap, how much more would count if it were called off.
+        let moves = &snapshot.ongoing.moves;
+        let mut returning = vec![vec![Quantity::ZERO; ledger.caps.len()]; moves.len()];
         for facts in managed {
             if facts.leaving.is_none() || !ledger.allowances.excuse(facts) {
-                ledger.count(snapshot, facts);
+                let admitted = ledger.count(facts);
+                if let Some(index) = moves.iter().position(|record| record.launches(facts) && facts.leaving.is_none()) {
+                    returning[index].iter_mut().zip(admitted).for_each(|(sum, amount)| *sum -= amount);
+                }
+            } else if let Some(index) = moves.iter().position(|record| record.removes(facts) && !facts.is_deleted()) {
+                returning[index].iter_mut().zip(&ledger.caps).for_each(|(sum, cap)| *sum += ledger.share(cap, facts));
             }
+        }
+        // The room that a taint frees is only lent, and only to that move's replacements.
+        for amounts in returning {
+            ledger.caps.iter_mut().zip(amounts).for_each(|(cap, amount)| cap.admitted += amount.max(Quantity::ZERO));
         }
         ledger
     }
 
-    fn count(&mut self, snapshot: &Snapshot, facts: &MachineFacts) {
-        let price = facts.price.unwrap_or_default();
-        let mut counted = Vec::with_capacity(self.accounts.len());
-        for account in &mut self.accounts {
-            let matches = account.selector.matches(&facts.labels);
-            if matches {
-                account.add(&facts.capacity, price, facts.is_up());
-                account.stalled_nodes += usize::from(facts.overdue);
+    /// Only a limit on cost needs a figure for a machine that has no price.
+    fn price(&self, account: &Account, facts: &MachineFacts) -> Price {
+        let estimate = || account.limits.contains(keys::HOURLY_COST).then(|| unpriced::estimate(self.snapshot, facts));
+        facts.price.or_else(estimate).unwrap_or_default()
+    }
+
+    /// What the machine adds to the cap as it is, or as it is expected to be.
+    fn share(&self, cap: &Cap, facts: &MachineFacts) -> Quantity {
+        let account = &self.accounts[cap.account];
+        if !account.selector.matches(&facts.labels) {
+            return Quantity::ZERO;
+        }
+        amount(&cap.resource, &facts.capacity, self.price(account, facts), facts.is_up())
+    }
+
+    /// Returns what it is admitted at, by cap.
+    fn count(&mut self, facts: &MachineFacts) -> Vec<Quantity> {
+        for index in 0..self.accounts.len() {
+            if self.accounts[index].selector.matches(&facts.labels) {
+                let price = self.price(&self.accounts[index], facts);
+                self.accounts[index].add(&facts.capacity, price, facts.is_up());
+                self.accounts[index].stalled_nodes += usize::from(facts.overdue);
             }
-            counted.push(matches);
         }
-        let pool = facts.pool().and_then(|name| snapshot.pool(name));
-        let picks = if self.caps.is_empty() { Vec::new() } else { Pick::all(snapshot, facts) };
-        for cap in &mut self.caps {
-            let own = amount(&cap.resource, &facts.capacity, price, facts.is_up());
-            let expected = if counted[cap.account] { own } else { Quantity::ZERO };
-            let within = picks.iter().filter(|pick| pick.meets(&self.accounts[cap.account].selector, false));
-            let ceiling = |kind: &str| pool.map_or(Quantity::ZERO, |pool| pool.catalog.ceiling(kind, &cap.resource));
-            let amounts = within.map(|pick| {
-                amount(&cap.resource, &pick.kind.capacity, pick.offering.price, false).max(ceiling(&pick.kind.name))
+        let catalog = facts.pool().and_then(|name| self.snapshot.pool(name)).map(|pool| &pool.catalog);
+        let choices = facts.claim.as_ref().and_then(|claim| claim.choices.as_ref()).filter(|_| !self.caps.is_empty());
+        let picks = catalog.zip(choices).map(|(catalog, choices)| Pick::all(catalog, choices, &Resources::default()));
+        let amounts = |cap: &Cap| {
+            let (expected, selector) = (self.share(cap, facts), &self.accounts[cap.account].selector);
+            let ceiling = |name: &str| catalog.map_or(Quantity::ZERO, |catalog| catalog.ceiling(name, &cap.resource));
+            let within = picks.iter().flatten().filter(|pick| pick.matches(selector, &facts.labels));
+            let possible = within.map(|Pick { instance_type, offering, .. }| {
+                amount(&cap.resource, &instance_type.capacity, offering.price, false).max(ceiling(&instance_type.name))
             });
-            let is_unreported = counted[cap.account] && facts.stage < Stage::Registered;
+            let is_unreported = facts.stage < Stage::Registered && selector.matches(&facts.labels);
             let unreported = facts.label(keys::INSTANCE_TYPE).filter(|_| is_unreported).map(ceiling);
+            (expected, possible.chain(unreported).fold(expected, Quantity::max))
+        };
+        let amounts: Vec<_> = self.caps.iter().map(amounts).collect();
+        let add = |(cap, (expected, admitted)): (&mut Cap, _)| {
             cap.used += expected;
-            cap.admitted += amounts.chain(unreported).fold(expected, Quantity::max);
-        }
+            cap.admitted += admitted;
+            admitted
+        };
+        self.caps.iter_mut().zip(amounts).map(add).collect()
     }
 
     /// What is left of each cap once these machines, which all count now, are tainted for a move.
     pub fn rooms(&self, moving: &[&MachineFacts]) -> Rooms {
         let mut allowances = self.allowances.clone();
         let excused: Vec<_> = moving.iter().filter(|facts| allowances.excuse(facts)).collect();
-        let room = |cap: &Cap| {
-            let counted = excused.iter().filter(|facts| self.accounts[cap.account].selector.matches(&facts.labels));
-            counted.fold(cap.limit - cap.admitted, |room, facts| {
-                room + amount(&cap.resource, &facts.capacity, facts.price.unwrap_or_default(), facts.is_up())
-            })
-        };
+        let room =
+            |cap: &Cap| excused.iter().fold(cap.limit - cap.admitted, |room, facts| room + self.share(cap, facts));
         self.caps.iter().map(room).map(Some).collect()
     }
 
@@ -191,43 +218,8 @@ impl<'a> Ledger<'a> {
     }
 }
 
-/// An offering that the cloud may still pick for a claim.
-struct Pick<'a> {
-    claim: &'a MachineFacts,
-    kind: &'a InstanceType,
-    offering: &'a Offering,
-    zone_id: Option<&'a str>,
-}
-
-impl<'a> Pick<'a> {
-    fn all(snapshot: &'a Snapshot, claim: &'a MachineFacts) -> Vec<Self> {
-        let choices = claim.claim.as_ref().and_then(|claim| claim.choices.as_ref());
-        let (Some(choices), Some(pool)) = (choices, claim.pool().and_then(|name| snapshot.pool(name))) else {
-            return Vec::new();
-        };
-        let listed = choices.0.iter().find_map(|requirement| match &requirement.test {
-            Test::In(names) if requirement.key == keys::INSTANCE_TYPE => Some(names),
-            _ => None,
-        });
-        let kinds: Vec<&Arc<InstanceType>> = match listed {
-            Some(names) => names.iter().filter_map(|name| pool.catalog.get(name)).collect(),
-            None => pool.catalog.instance_types.iter().collect(),
-        };
-        let picks = kinds.into_iter().flat_map(|kind| {
-            let offerings = kind.offerings.iter();
-            offerings.map(move |offering| Self { claim, kind, offering, zone_id: pool.catalog.zone_id(&offering.zone) })
-        });
-        picks.filter(|pick| pick.meets(choices, true)).collect()
-    }
-
-    /// A claim's `own` requirements on labels that no offering decides hold by the time that it launches.
-    fn meets(&self, selector: &Selector, own: bool) -> bool {
-        selector.0.iter().all(|Requirement { key, test }| match key.as_str() {
-            keys::ZONE => test.admits(Some(&self.offering.zone)),
-            keys::ZONE_ID => test.admits(self.zone_id),
-            keys::CAPACITY_TYPE => test.admits(Some(self.offering.capacity_type.as_str())),
-            key if keys::is_decided_by_type(key) => test.admits(self.kind.label(key)),
-            key => own || test.admits(self.kind.label(key).or_else(|| self.claim.label(key))),
-        })
-    }
+/// Whether usage rises above a limit, or further above it, from one snapshot to another with the same limits.
+pub fn passes_a_limit(before: &Snapshot, after: &Snapshot) -> bool {
+    let (before, after) = (Ledger::new(before), Ledger::new(after));
+    before.caps.iter().zip(&after.caps).any(|(before, after)| after.used > after.limit.max(before.used))
 }

@@ -2,11 +2,12 @@
 
 mod allowance;
 mod ledger;
+mod unpriced;
 
 use std::fmt;
 
-pub(crate) use allowance::budget_size;
-pub(crate) use ledger::{Account, Ledger, Rooms, amount};
+pub(crate) use allowance::{budget_size, strictest_budget};
+pub(crate) use ledger::{Account, Ledger, Rooms, amount, passes_a_limit};
 
 use crate::units::Quantity;
 

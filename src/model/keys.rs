@@ -41,6 +41,13 @@ pub const LAUNCH_ATTEMPT: &str = "headroom.sh/launch-attempt";
 pub const REMOVAL: &str = "headroom.sh/removal";
 /// On a claim: the comma-separated claims that it was launched to replace.
 pub const REPLACES: &str = "headroom.sh/replaces";
+/// On a replacement's claim, for as long as its node is cordoned for the move: the comma-separated uids of its pods.
+pub(crate) const AWAITED_PODS: &str = "headroom.sh/awaited-pods";
+/// On a pool, followed by an id: a move under way, as a JSON [`MoveRecord`](super::MoveRecord).
+pub(crate) const MOVE_PREFIX: &str = "headroom.sh/move.";
+/// On a pool: the back-offs of moves, and those of pods that a node did not help, as JSON [`Pauses`](super::Pauses).
+pub(crate) const MOVE_BACKOFFS: &str = "headroom.sh/move-backoffs";
+pub(crate) const POD_BACKOFFS: &str = "headroom.sh/pod-backoffs";
 /// On a pool: a JSON list of the [`Outage`](super::Outage)s that its launches have met.
 pub const OUTAGES: &str = "headroom.sh/outages";
 /// On a node class: what real nodes reported, as JSON [`LearnedShapes`](super::LearnedShapes).

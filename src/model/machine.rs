@@ -1,6 +1,10 @@
 //! A machine: a Node, a NodeClaim, or both, with the pods on it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +40,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether a move gives this cause, as opposed to something that does not wait for replacements.
+    pub(crate) fn is_move(self) -> bool {
+        matches!(self, Self::Empty | Self::Underutilized | Self::Drifted)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Empty => "empty",
@@ -92,13 +101,25 @@ pub struct ClaimFacts {
     /// Since when its `Drifted` condition holds, and that condition's message.
     pub drifted: Option<(Timestamp, String)>,
     /// The pods that it was launched for, by [shape key](super::PodShape::key), bound or not.
-    /// Empty from a minute after it was initialised.
+    /// Empty from a minute after it was initialised, unless its move is still under way.
     pub planned_pods: BTreeMap<String, u32>,
     pub replaces: Vec<String>,
+    /// While a move holds this replacement closed: the uids of the pods that it is to take over.
+    pub awaited_pods: Option<BTreeSet<String>>,
+    /// It is held for a move that has not passed its last check, so no pod can count on it.
+    pub provisional: bool,
+    /// It has the `DisruptionReason` condition of a move.
+    pub marked: bool,
     /// Its drain is over, and the cloud is ending its instance.
     pub instance_terminating: bool,
     /// What the cloud may still pick, until it has launched: the claim's requirements.
     pub choices: Option<super::Selector>,
+}
+
+impl ClaimFacts {
+    pub(crate) fn expiry(&self) -> Option<Timestamp> {
+        self.created.checked_add(self.expire_after?).ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -148,6 +169,16 @@ impl MachineFacts {
 
     /// Whether pods can count on it, now or soon.
     pub fn takes_pods(&self) -> bool {
-        self.leaving.is_none() && !self.overdue && (self.ready || self.stage < Stage::Initialized)
+        let is_provisional = self.claim.as_ref().is_some_and(|claim| claim.provisional);
+        self.leaving.is_none() && !self.overdue && !is_provisional && (self.ready || self.stage < Stage::Initialized)
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        matches!(self.leaving, Some(Leaving::Deleted { .. }))
+    }
+
+    /// See [`ClaimFacts::awaited_pods`].
+    pub(crate) fn is_held(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.awaited_pods.is_some())
     }
 }

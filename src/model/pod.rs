@@ -169,6 +169,8 @@ pub struct Pod {
     pub grace_seconds: i64,
     pub protection: Protection,
     pub deletion_cost: i32,
+    /// Its `preemptionPolicy` is `Never`.
+    pub never_preempts: bool,
 }
 
 impl Pod {
@@ -183,6 +185,11 @@ impl Pod {
             && (self.deletion.is_none() || stateful)
             && !self.shape.is_daemon()
             && !self.shape.is_mirror()
+    }
+
+    /// The same for the pods that a node would help no more than this one. It is stored on pools.
+    pub(crate) fn pause_key(&self) -> String {
+        self.volumes.iter().fold(self.shape.key(), |key, volume| format!("{key}/{}", volume.claim()))
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Catalog, Labels, Selector, Taint};
 use crate::units::{Resources, window::Window};
 
@@ -14,7 +16,7 @@ pub enum ConsolidationPolicy {
 }
 
 /// The voluntary disruptions, which budgets govern.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum DisruptionReason {
     Empty,
     Drifted,
@@ -79,6 +81,13 @@ pub enum NotReady {
         reason: String,
         message: String,
     },
+}
+
+impl NotReady {
+    /// The state of a pool that does not exist.
+    pub(crate) fn missing() -> Self {
+        Self::Reported { reason: "NodePoolNotFound".to_owned(), message: String::new() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

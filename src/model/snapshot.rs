@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{CapacityLimit, Labels, Machine, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
+use super::{CapacityLimit, Labels, Machine, Ongoing, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policies {
@@ -27,10 +27,20 @@ pub struct Snapshot {
     pub namespaces: Arc<BTreeMap<String, Labels>>,
     pub pod_budgets: Vec<Arc<PodBudget>>,
     pub outages: Vec<Outage>,
+    pub ongoing: Ongoing,
 }
 
 impl Snapshot {
     pub fn pool(&self, name: &str) -> Option<&Arc<Pool>> {
         self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    pub(crate) fn machine_index(&self, name: &str) -> Option<usize> {
+        self.machines.binary_search_by(|machine| machine.facts.name.as_str().cmp(name)).ok()
+    }
+
+    /// How many machines and pods it has.
+    pub(crate) fn size(&self) -> usize {
+        self.pending.len() + self.machines.iter().map(|machine| 1 + machine.pods.len()).sum::<usize>()
     }
 }

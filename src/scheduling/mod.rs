@@ -20,7 +20,7 @@ use self::{
         advice::Adviser,
         growth,
         leftovers::{self, Leftover},
-        reports,
+        missing_pools, reports,
     },
     input::problem::Problem,
     output::claims::{self, Roster},
@@ -56,13 +56,14 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
 
     let mut roster = Roster::new(groups().map(|(index, group)| (index, group.batch.pods.clone())));
     let mut plan = Plan {
-        existing: claims::placements(&draft, &mut roster),
+        existing: claims::placements(&problem, &draft, &mut roster),
         nodes: claims::new_nodes(&problem, &draft, &strategy, &mut roster),
         reports: reports::reports(&problem, &draft, &leftovers, &adviser),
         ..Plan::default()
     };
     reports::note_spills(&problem, &draft, &solver.unlimited, &strategy.rooms, &mut plan.nodes);
     list_leftovers(&problem, leftovers, &mut roster, &mut plan);
+    missing_pools::blame(snapshot, &mut plan.unschedulable);
     growth::note_risks(&problem, &draft, &mut plan);
     plan
 }

@@ -45,6 +45,9 @@ pub enum TopologyRule {
     KeyMissing,
 }
 
+/// The code of a launch that failed its pod, since kube-scheduler would not bind it to the node in `detail`.
+pub(crate) const NOT_BOUND: &str = "PodNotBound";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CloudRefusal {
     pub code: String,

@@ -88,7 +88,7 @@ impl<'a> WhatIf<'a> {
             .map(|solver| solver.within(&strategy.rooms))
             .filter(is_good)?;
         let mut roster = Roster::new(pods);
-        let existing = claims::placements(&draft, &mut roster);
+        let existing = claims::placements(problem, &draft, &mut roster);
         Some(Relocation { nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster), existing })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Store;
 use crate::{
     api::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool},
-    convert::{ClassRecord, Kind, NodeRecord, PoolRecord, Record},
+    convert::{ClassRecord, Kind, NodeRecord, PoolRecord, Record, lifecycle},
     model::{Pod, PodBudget, Storage, Timestamp},
 };
 
@@ -63,6 +63,10 @@ impl Store {
         self.records(Kind::NodeClaim).filter_map(only!(Claim))
     }
 
+    pub(crate) fn claim_count(&self) -> usize {
+        self.table.count(Kind::NodeClaim)
+    }
+
     pub fn claim(&self, name: &str) -> Option<&Arc<NodeClaim>> {
         self.record(Kind::NodeClaim, "", name).and_then(only!(Claim))
     }
@@ -83,6 +87,15 @@ impl Store {
     pub fn node_by_provider_id(&self, id: &str) -> Option<&Arc<NodeRecord>> {
         let nodes = self.nodes_by_provider_id.names(id).filter_map(|name| self.node(name));
         nodes.max_by_key(|node| (node.ready, node.created))
+    }
+
+    pub(crate) fn node_of(&self, claim: &NodeClaim) -> Option<&Arc<NodeRecord>> {
+        self.node_by_provider_id(lifecycle::provider_id(claim)?)
+    }
+
+    /// Those that have no node, whether or not they need one.
+    pub(crate) fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pod_index.unbound()
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {

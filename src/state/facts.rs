@@ -6,10 +6,13 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Condition, ConditionStatus, NodeClaim, condition},
-    convert::{self, NodeRecord, PoolRecord},
+    convert::{
+        self, NodeRecord, PoolRecord,
+        lifecycle::{self, provider_id},
+    },
     model::{
-        CapacityType, Catalog, Cause, ClaimFacts, Effect, InstanceType, Labels, Leaving, MachineFacts, Removal, Stage,
-        Taint, Timestamp, has_passed, keys,
+        CapacityType, Catalog, Cause, ClaimFacts, Effect, InstanceType, Labels, Leaving, MachineFacts, MovePhase, Pick,
+        Removal, Stage, Taint, Timestamp, has_passed, keys,
     },
     units::{
         Price, Quantity, Resources,
@@ -18,7 +21,7 @@ use crate::{
 };
 
 /// How long after its initialisation a node is still held for the pods that it was launched for.
-pub const BINDING_TIME: Duration = Duration::from_secs(60);
+const BINDING_TIME: Duration = Duration::from_secs(60);
 
 /// Everything that a machine's facts follow from. At least one of `claim` and `node` is set.
 pub(super) struct Sources {
@@ -30,6 +33,8 @@ pub(super) struct Sources {
     pub attach_limits: Option<Arc<BTreeMap<String, u32>>>,
     pub last_pod_event: Option<Timestamp>,
     pub age: Age,
+    /// Of the move that it is a replacement in.
+    pub move_phase: Option<MovePhase>,
 }
 
 /// The deadlines that a machine has passed.
@@ -53,16 +58,8 @@ impl Age {
     }
 }
 
-pub(super) fn provider_id(claim: &NodeClaim) -> Option<&str> {
-    claim.status.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
-}
-
 pub(super) fn created(claim: &NodeClaim) -> Option<Timestamp> {
     claim.metadata.creation_timestamp.as_ref().map(|time| time.0)
-}
-
-pub(super) fn has_taint(node: &NodeRecord, key: &str) -> bool {
-    node.taints.iter().any(|taint| taint.key == key)
 }
 
 fn true_condition<'a>(claim: &'a NodeClaim, type_: &str) -> Option<&'a Condition> {
@@ -72,9 +69,6 @@ fn true_condition<'a>(claim: &'a NodeClaim, type_: &str) -> Option<&'a Condition
 fn true_since(claim: &NodeClaim, type_: &str) -> Option<Timestamp> {
     true_condition(claim, type_)?.last_transition_time.as_ref().map(|time| time.0)
 }
-
-/// One instance type in one zone, bought one way.
-type Pick<'a> = (&'a InstanceType, &'a str, CapacityType);
 
 impl Sources {
     /// Whether both give the same facts. Objects are never changed in place, so their addresses tell.
@@ -87,7 +81,7 @@ impl Sources {
             && address(self.pool.as_ref()) == address(other.pool.as_ref())
             && address(self.attach_limits.as_ref()) == address(other.attach_limits.as_ref())
             && Arc::ptr_eq(&self.catalog, &other.catalog)
-            && (self.last_pod_event, self.age) == (other.last_pod_event, other.age)
+            && (self.last_pod_event, self.age, self.move_phase) == (other.last_pod_event, other.age, other.move_phase)
     }
 
     pub fn facts(&self) -> MachineFacts {
@@ -131,7 +125,7 @@ impl Sources {
             Stage::Initialized
         } else if labelled(keys::REGISTERED) {
             Stage::Registered
-        } else if self.claim.is_some() || has_taint(node, keys::UNREGISTERED_TAINT) {
+        } else if self.claim.is_some() || node.has_taint(keys::UNREGISTERED_TAINT) {
             Stage::Launched
         } else {
             Stage::Initialized
@@ -164,31 +158,17 @@ impl Sources {
     }
 
     /// The offering that the plan expected for a claim.
-    fn expected<'a>(&'a self, claim: &'a NodeClaim) -> Option<Pick<'a>> {
+    fn expected<'a>(&'a self, claim: &'a NodeClaim) -> Option<(&'a InstanceType, &'a str, CapacityType)> {
         let mut parts = claim.annotations().get(keys::EXPECTED_OFFERING)?.split('/');
         Some((self.catalog.get(parts.next()?)?.as_ref(), parts.next()?, CapacityType::from_label(parts.next()?)?))
     }
 
     /// The cheapest offering that would do for a claim that another controller planned.
-    fn cheapest(&self, claim: &NodeClaim) -> Option<Pick<'_>> {
-        let wanted = convert::selector_of(&claim.spec.requirements);
-        let requests = convert::resources(&claim.spec.resources.requests);
-        let suits = |candidate: &&InstanceType| {
-            // The zone decides the region, which a catalog need not label.
-            let decided_by_type = |key: &str| keys::is_decided_by_type(key) && key != keys::REGION;
-            wanted.0.iter().all(|one| !decided_by_type(&one.key) || one.test.admits(candidate.label(&one.key)))
-                && requests.iter().all(|(name, amount)| amount <= candidate.allocatable.get(name))
-        };
-        let candidates = self.catalog.instance_types.iter().map(Arc::as_ref).filter(suits);
-        candidates
-            .flat_map(|candidate| candidate.offerings.iter().map(move |offering| (candidate, offering)))
-            .filter(|(_, offering)| {
-                wanted.admits(keys::ZONE, Some(&offering.zone))
-                    && wanted.admits(keys::CAPACITY_TYPE, Some(offering.capacity_type.as_str()))
-                    && self.catalog.zone_id(&offering.zone).is_none_or(|id| wanted.admits(keys::ZONE_ID, Some(id)))
-            })
-            .min_by_key(|(_, offering)| (offering.capacity_type, offering.price))
-            .map(|(candidate, offering)| (candidate, offering.zone.as_str(), offering.capacity_type))
+    fn cheapest(&self, claim: &NodeClaim) -> Option<(&InstanceType, &str, CapacityType)> {
+        let picks =
+            Pick::all(&self.catalog, &convert::selector_of(&claim.spec.requirements), &lifecycle::requests(claim));
+        let pick = picks.into_iter().min_by_key(|pick| (pick.offering.capacity_type, pick.offering.price))?;
+        Some((pick.instance_type, &pick.offering.zone, pick.offering.capacity_type))
     }
 
     fn instance_type(&self, labels: &Labels) -> Option<&InstanceType> {
@@ -243,7 +223,12 @@ impl Sources {
                 |taint: &Taint| startup.iter().any(|one| one.key == taint.key && one.effect == taint.effect);
             taints.retain(|taint| !taint.is_ephemeral() && !is_startup(taint));
         }
-        if self.node.as_ref().is_some_and(|node| node.cordoned) {
+        // A move's cordon is about to be lifted, or else the machine goes. The taint follows a cordon with a delay.
+        let is_held = self.claim.as_deref().is_some_and(lifecycle::is_held);
+        if self.move_phase.is_some() || is_held {
+            taints.retain(|taint| taint.key != keys::CORDONED_TAINT);
+        }
+        if !is_held && self.node.as_ref().is_some_and(|node| node.cordoned) {
             taints.push(Taint::new(keys::CORDONED_TAINT, Effect::NoSchedule));
         }
         taints.sort();
@@ -255,9 +240,9 @@ impl Sources {
         let (claim, node) = (self.claim.as_deref(), self.node.as_deref());
         let claim_deleted = claim.and_then(|claim| claim.metadata.deletion_timestamp.as_ref()).map(|time| time.0);
         let Some(since) = claim_deleted.into_iter().chain(node.and_then(|node| node.deletion)).min() else {
-            return node.is_some_and(|node| has_taint(node, keys::DISRUPTED_TAINT)).then_some(Leaving::Tainted);
+            return node.is_some_and(|node| node.has_taint(keys::DISRUPTED_TAINT)).then_some(Leaving::Tainted);
         };
-        let recorded = claim.and_then(|claim| convert::annotation::<Option<Removal>>(&claim.metadata, keys::REMOVAL));
+        let recorded = claim.and_then(lifecycle::removal);
         let removal = recorded.unwrap_or(Removal { cause: Cause::DeletedExternally, detail: String::new() });
         Some(Leaving::Deleted { since, removal })
     }
@@ -265,7 +250,7 @@ impl Sources {
     fn claim_facts(&self, claim: &NodeClaim, stage: Stage) -> ClaimFacts {
         let created = created(claim).unwrap_or_default();
         let recorded_event = claim.status.as_ref().and_then(|status| status.last_pod_event_time.as_ref());
-        let replaces = claim.annotations().get(keys::REPLACES).into_iter().flat_map(|names| names.split(','));
+        let awaited = lifecycle::annotation(claim, keys::AWAITED_PODS);
         ClaimFacts {
             name: claim.name_any(),
             created,
@@ -280,12 +265,15 @@ impl Sources {
                 .max(self.last_pod_event),
             drifted: true_condition(claim, "Drifted")
                 .map(|drifted| (true_since(claim, "Drifted").unwrap_or(created), drifted.message.clone())),
-            planned_pods: if self.age.pods_should_have_bound {
+            planned_pods: if self.age.pods_should_have_bound && self.move_phase.is_none() {
                 BTreeMap::new()
             } else {
                 convert::annotation(&claim.metadata, keys::PLANNED_PODS)
             },
-            replaces: replaces.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+            replaces: lifecycle::replaced(claim).map(str::to_owned).collect(),
+            awaited_pods: awaited.map(|uids| uids.split(',').map(str::to_owned).collect()),
+            provisional: awaited.is_some() && self.move_phase != Some(MovePhase::Committed),
+            marked: true_condition(claim, lifecycle::DISRUPTION_REASON).is_some(),
             instance_terminating: true_condition(claim, condition::INSTANCE_TERMINATING).is_some(),
             choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
         }

@@ -8,12 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     Store,
     access::only,
-    facts::{Age, Sources, created, has_taint, provider_id},
+    facts::{Age, Sources, created},
 };
 use crate::{
     api::NodeClaim,
-    convert::{Kind, NodeRecord, Record},
-    model::{Machine, MachineFacts, Timestamp, keys},
+    convert::{Kind, NodeRecord, Record, lifecycle::provider_id},
+    model::{Machine, MachineFacts, MovePhase, MoveRecord, Timestamp, keys},
 };
 
 /// By the address of the claim, or else of the node. The sources keep that address from being reused.
@@ -22,7 +22,9 @@ pub(super) type FactsCache = FxHashMap<usize, (Sources, Arc<MachineFacts>)>;
 type Pair<'a> = (Option<&'a Arc<NodeClaim>>, Option<&'a Arc<NodeRecord>>);
 
 impl Store {
-    pub(super) fn machines(&self, now: Timestamp) -> Vec<Machine> {
+    pub(super) fn machines(&self, moves: &[Arc<MoveRecord>], now: Timestamp) -> Vec<Machine> {
+        let phases: FxHashMap<_, _> =
+            moves.iter().flat_map(|one| one.replacements.iter().map(|name| (name, one.phase))).collect();
         let mut cache = self.facts.lock();
         let mut earlier = std::mem::take(&mut *cache);
         cache.reserve(earlier.len());
@@ -30,7 +32,8 @@ impl Store {
         for (claim, node) in self.pairs() {
             let address = claim.map(|claim| Arc::as_ptr(claim).addr()).or(node.map(|node| Arc::as_ptr(node).addr()));
             let address = address.unwrap_or_default();
-            let sources = self.sources((claim, node), now);
+            let move_phase = claim.and_then(|claim| phases.get(claim.metadata.name.as_ref()?)).copied();
+            let sources = self.sources((claim, node), move_phase, now);
             let facts = match earlier.remove(&address) {
                 Some((known, facts)) if known.is_same(&sources) => facts,
                 _ => Arc::new(sources.facts()),
@@ -67,7 +70,7 @@ impl Store {
         pairs
     }
 
-    fn sources(&self, (claim, node): Pair<'_>, now: Timestamp) -> Sources {
+    fn sources(&self, (claim, node): Pair<'_>, move_phase: Option<MovePhase>, now: Timestamp) -> Sources {
         let pool =
             node.filter(|_| claim.is_none()).and_then(|node| self.pool_record(node.labels.get(keys::NODE_POOL)?));
         let class = claim.map(|claim| &claim.spec.node_class_ref.name).or(pool.map(|record| &record.pool.class));
@@ -80,6 +83,7 @@ impl Store {
             attach_limits: csi_node.and_then(only!(AttachLimits)).cloned(),
             last_pod_event: node.and_then(|node| self.last_pod_event(&node.name)),
             age: Age::of(claim.map(Arc::as_ref), node.map(Arc::as_ref), self.options.registration_timeout, now),
+            move_phase,
         }
     }
 }
@@ -87,7 +91,7 @@ impl Store {
 /// Whether a node may be this claim's, seen before one of them has its provider id. Counting both would count one
 /// machine twice.
 fn may_belong_to(node: &NodeRecord, claim: &NodeClaim) -> bool {
-    has_taint(node, keys::UNREGISTERED_TAINT)
+    node.has_taint(keys::UNREGISTERED_TAINT)
         && (node.provider_id.is_none() || provider_id(claim).is_none())
         && node.labels.get(keys::NODE_POOL) == claim.labels().get(keys::NODE_POOL)
         && created(claim).is_some_and(|created| created.as_second() <= node.created.as_second())

@@ -3,12 +3,15 @@
 mod access;
 mod facts;
 mod machines;
+mod ongoing;
+mod outages;
 mod pods;
 mod pools;
 mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod update;
 
 use std::{
@@ -19,11 +22,15 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::facts::BINDING_TIME;
+pub(crate) use self::{
+    ongoing::Placements,
+    outages::{NeverJoined, OutageLog},
+    topics::Topics,
+};
 use crate::{
     api::NodeClaim,
     convert::Kind,
-    model::{Catalog, Labels, Outage, Policies, Storage, Timestamp},
+    model::{Catalog, Labels, Outage, Policies, Pool, Storage, Timestamp},
 };
 
 /// Who is looking, which decides what counts as pending and as ready.
@@ -60,6 +67,8 @@ pub struct Store {
     options: Options,
     revision: u64,
     node_revision: u64,
+    /// What has changed and has not been announced.
+    news: Topics,
 
     // What has been applied.
     table: table::Table,
@@ -71,6 +80,11 @@ pub struct Store {
 
     // What the controllers have added.
     assumed: BTreeMap<String, Arc<NodeClaim>>,
+    /// The assumed claims whose request has not been answered yet.
+    creating: BTreeSet<String>,
+    placements: Placements,
+    outage_log: OutageLog,
+    deleted_pools: BTreeMap<String, (Timestamp, Pool)>,
     default_catalog: Arc<Catalog>,
     catalogs: BTreeMap<String, pools::ClassCatalog>,
     outages: Vec<Outage>,
@@ -91,11 +105,16 @@ impl Store {
             options,
             revision: 0,
             node_revision: 0,
+            news: Topics::NONE,
             table: table::Table::default(),
             deleted: table::Tombstones::default(),
             listed: BTreeSet::new(),
             blind_spots: BTreeMap::new(),
             assumed: BTreeMap::new(),
+            creating: BTreeSet::new(),
+            placements: Placements::default(),
+            outage_log: OutageLog::default(),
+            deleted_pools: BTreeMap::new(),
             default_catalog,
             catalogs: BTreeMap::new(),
             outages: Vec::new(),
@@ -115,6 +134,16 @@ impl Store {
     /// Rises with every change that could show in a snapshot.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// Notes a change that could show in a snapshot.
+    fn touch(&mut self, topics: Topics) {
+        self.revision += 1;
+        self.news |= topics;
+    }
+
+    pub(crate) fn take_news(&mut self) -> Topics {
+        std::mem::take(&mut self.news)
     }
 
     /// Rises with every change to a node.

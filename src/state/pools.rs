@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Mode, Store};
+use super::{Mode, OutageLog, Store, Topics};
 use crate::{
     api::{Condition, ConditionStatus, condition},
     convert::{ClassRecord, PoolRecord},
@@ -31,7 +31,7 @@ impl Store {
         if self.catalogs.get(class).map(|held| &held.resolved) == catalog.as_ref() {
             return;
         }
-        self.revision += 1;
+        self.touch(Topics::CLASSES);
         let Some(resolved) = catalog else {
             self.catalogs.remove(class);
             return;
@@ -56,7 +56,19 @@ impl Store {
     pub fn set_outages(&mut self, outages: Vec<Outage>) {
         if self.outages != outages {
             self.outages = outages;
-            self.revision += 1;
+            self.touch(Topics::OUTAGES);
+        }
+    }
+
+    pub(crate) fn outage_log(&self) -> &OutageLog {
+        &self.outage_log
+    }
+
+    /// `edit` says whether planning needs to hear of it.
+    pub(crate) fn edit_outage_log(&mut self, edit: impl FnOnce(&mut OutageLog) -> bool) {
+        if edit(&mut self.outage_log) {
+            self.outages = self.outage_log.all().cloned().collect();
+            self.touch(Topics::OUTAGES);
         }
     }
 

@@ -9,19 +9,21 @@ use super::{
 };
 use crate::{
     convert::{Kind, Record},
-    model::{Cause, Leaving, Machine, Pod, PodBudget, PodShape, Snapshot, Timestamp},
+    model::{Cause, Leaving, Machine, Pod, PodBudget, PodShape, Snapshot, Timestamp, keys},
 };
 
 impl Store {
     pub fn snapshot(&self, now: Timestamp) -> Snapshot {
-        let machines = self.machines(now);
+        let moves = self.moves();
+        let machines = self.machines(&moves, now);
         let pod_budgets = self.pod_budgets();
-        let waiting = self.pod_index.unbound().filter(|pod| self.is_pending(pod, &machines));
+        let waiting = self.pod_index.unbound().filter(|pod| self.is_pending(pod));
         let displaced = machines.iter().flat_map(|machine| displaced(machine, &pod_budgets, now));
         let mut pending: Vec<Arc<Pod>> = waiting.chain(displaced).cloned().collect();
         pending.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
         let limits = self.records(Kind::CapacityLimit).filter_map(only!(Limit));
         Snapshot {
+            ongoing: self.ongoing(moves, &machines, &pending, now),
             now,
             policies: self.options.policies,
             pools: self.planning_pools(),
@@ -36,17 +38,20 @@ impl Store {
         }
     }
 
-    fn is_pending(&self, pod: &Pod, machines: &[Machine]) -> bool {
-        // A nomination promises room by preemption, unless it only steers a pod to the node that was launched for it.
-        let preempts_on = |node: &String| {
-            let found = machines.binary_search_by(|machine| machine.facts.name.cmp(node));
-            found.ok().and_then(|index| machines.get(index)).is_some_and(|machine| {
-                machine.facts.leaving.is_none()
-                    && machine.facts.claim.as_ref().is_none_or(|claim| claim.planned_pods.is_empty())
+    fn is_pending(&self, pod: &Pod) -> bool {
+        needs_node(pod, self.options.mode) && (self.options.mode == Mode::Files || !self.is_preempting(pod))
+    }
+
+    /// Whether kube-scheduler is making room for the pod. A nomination alone does not tell: it may be steering's, left
+    /// over, or, from Kubernetes 1.35, that of a pod which is being bound.
+    pub(crate) fn is_preempting(&self, pod: &Pod) -> bool {
+        let node = pod.nominated_node.as_ref().and_then(|name| self.node(name)).filter(|_| !pod.never_preempts);
+        node.filter(|node| node.deletion.is_none() && !node.has_taint(keys::DISRUPTED_TAINT)).is_some_and(|node| {
+            let mut others = self.pod_index.on(&node.name).iter();
+            others.any(|other| {
+                other.deletion.is_some() && !other.is_finished() && other.shape.priority < pod.shape.priority
             })
-        };
-        let mode = self.options.mode;
-        needs_node(pod, mode) && (mode == Mode::Files || !pod.nominated_node.as_ref().is_some_and(preempts_on))
+        })
     }
 
     /// The pod that each DaemonSet would put on a new node.

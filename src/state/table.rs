@@ -58,6 +58,14 @@ impl Table {
         })
     }
 
+    pub fn count(&self, kind: Kind) -> usize {
+        self.0.get(&kind).into_iter().flat_map(BTreeMap::values).map(BTreeMap::len).sum()
+    }
+
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.0.values_mut().flat_map(BTreeMap::values_mut).flat_map(BTreeMap::values_mut)
+    }
+
     pub fn mark_unseen(&mut self, kind: Kind) {
         for names in self.0.entry(kind).or_default().values_mut() {
             names.values_mut().for_each(|entry| entry.seen = false);
@@ -75,6 +83,13 @@ pub(super) struct Tombstones {
 impl Tombstones {
     pub fn contains(&self, uid: &str) -> bool {
         self.uids.contains(uid)
+    }
+
+    /// Forgets the object if it was deleted before `time`, and says whether it was.
+    pub fn lift_if_before(&mut self, uid: &str, time: Timestamp) -> bool {
+        self.contains(uid)
+            && self.oldest_first.iter().any(|(since, held)| held == uid && *since < time)
+            && self.uids.remove(uid)
     }
 
     pub fn add(&mut self, uid: &str, now: Timestamp) {

@@ -159,7 +159,16 @@ fn only_pods_that_a_pool_could_help_are_pending() {
     let elsewhere = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": {
         "nodeSelectorTerms": [{ "matchExpressions": [{ "key": keys::NODE_POOL, "operator": "DoesNotExist" }] }],
     } } });
+    let mut victim = pod("victim", 1, Some("n"));
+    victim["spec"]["priority"] = json!(-1);
+    victim["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    apply(&mut store, Kind::Pod, &victim);
+    apply(&mut store, Kind::Node, &node("idle", 1));
+    let mut meek = pod("meek", 2, None);
+    (meek["spec"]["preemptionPolicy"], meek["status"]["nominatedNodeName"]) = (json!("Never"), json!("n"));
+    apply(&mut store, Kind::Pod, &meek);
     for (name, part, field, value) in [
+        ("left-over", "status", "nominatedNodeName", json!("idle")),
         ("untried", "status", "conditions", json!([])),
         ("gated", "spec", "schedulingGates", json!([{ "name": "wait" }])),
         ("elsewhere", "spec", "affinity", elsewhere),
@@ -170,7 +179,7 @@ fn only_pods_that_a_pool_could_help_are_pending() {
         pod[part][field] = value;
         apply(&mut store, Kind::Pod, &pod);
     }
-    assert_eq!(pending(&store), ["waiting"]);
+    assert_eq!(pending(&store), ["left-over", "meek", "waiting"]);
 }
 
 #[test]

@@ -1,21 +1,24 @@
 //! Changes to the store: objects that come, change and go, in any order.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{
-    Change, Store,
-    facts::provider_id,
+    Change, Store, Topics,
+    ongoing::DELETED_POOL_MEMORY,
     pods::{disturbed_nodes, needs_node},
     table::Entry,
 };
 use crate::{
     api::NodeClaim,
-    convert::{self, Identity, Invalid, Kind, NodeRecord, PoolRecord, Record},
-    model::{Pod, Timestamp},
+    convert::{
+        self, Identity, Invalid, Kind, NodeRecord, PoolRecord, Record,
+        lifecycle::{self, provider_id},
+    },
+    model::{Pod, Timestamp, has_passed, keys},
 };
 
 impl Store {
@@ -64,6 +67,25 @@ impl Store {
         self.table.mark_unseen(kind);
     }
 
+    /// Readies the store for an object of a listing that `began` then, and says whether the API server has gone back in
+    /// time. Only after a restore of etcd can a listing be older than what was seen before it began.
+    pub(crate) fn make_way_for(&mut self, kind: Kind, listed: &Value, began: Timestamp) -> bool {
+        let Ok(id) = Identity::of(kind, listed) else { return false };
+        let is_back = self.deleted.lift_if_before(&id.uid, began);
+        let held =
+            self.table.get_mut(kind, &id.namespace, &id.name).filter(|held| !held.seen && held.version != id.version);
+        is_back
+            | held
+                .and_then(|held| held.version.take())
+                .is_some_and(|held| id.version.is_some_and(|listed| listed < held))
+    }
+
+    /// Forgets every version, since a restored API server will use them again for other contents.
+    pub(crate) fn forget_versions(&mut self) {
+        self.table.entries_mut().for_each(|entry| entry.version = None);
+        self.deleted = Default::default();
+    }
+
     pub fn end_relist(&mut self, kind: Kind, now: Timestamp) {
         let unseen = self.table.iter(kind).filter(|(_, _, entry)| !entry.seen);
         let gone: Vec<_> = unseen.map(|(namespace, name, _)| (namespace.to_owned(), name.to_owned())).collect();
@@ -79,13 +101,37 @@ impl Store {
         if self.claim(&name).is_none() {
             claim.metadata.creation_timestamp.get_or_insert(Time(now));
             self.assumed.insert(name, Arc::new(claim));
-            self.revision += 1;
+            self.touch(Topics::CLAIMS);
         }
     }
 
     pub fn forget_assumed(&mut self, name: &str) {
         if self.assumed.remove(name).is_some() {
-            self.revision += 1;
+            self.touch(Topics::CLAIMS);
+        }
+    }
+
+    /// Notes whether the request that creates an assumed claim is under way.
+    pub(crate) fn set_creating(&mut self, name: &str, is_under_way: bool) {
+        if is_under_way {
+            self.creating.insert(name.to_owned());
+        } else {
+            self.creating.remove(name);
+        }
+    }
+
+    pub(crate) fn is_creating(&self) -> bool {
+        !self.creating.is_empty()
+    }
+
+    /// Stops counting the claims that were assumed `life` ago and never came.
+    pub(crate) fn expire_assumed(&mut self, life: Duration, now: Timestamp) {
+        let old = self
+            .assumed
+            .iter()
+            .filter(|(name, claim)| !self.creating.contains(*name) && has_passed(lifecycle::created(claim), life, now));
+        for name in old.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.forget_assumed(&name);
         }
     }
 
@@ -94,7 +140,7 @@ impl Store {
         let Identity { kind, namespace, name, uid, version } = id;
         let old = self.take(kind, &namespace, &name);
         self.index(&namespace, &name, &mut record);
-        let change = self.note_change(&old, &record, now);
+        let change = self.note_change(kind, &old, &record, now);
         self.table.insert(kind, namespace, name, Entry { uid, version, seen: true, record });
         change
     }
@@ -105,8 +151,11 @@ impl Store {
             self.pod_index.events.remove(name);
         } else if kind == Kind::Ec2NodeClass {
             self.catalogs.remove(name);
+        } else if let Record::Pool(record) = &old {
+            self.deleted_pools.retain(|_, (deleted, _)| !has_passed(*deleted, DELETED_POOL_MEMORY, now));
+            self.deleted_pools.insert(name.to_owned(), (now, record.pool.clone()));
         }
-        self.note_change(&old, &Record::Nothing, now)
+        self.note_change(kind, &old, &Record::Nothing, now)
     }
 
     fn keep_unreadable(&mut self, id: Identity, object: &Value, fault: &Invalid, now: Timestamp) {
@@ -131,7 +180,8 @@ impl Store {
     /// Takes an object out of the table and of every index.
     fn take(&mut self, kind: Kind, namespace: &str, name: &str) -> Record {
         let Some(Entry { record, .. }) = self.table.remove(kind, namespace, name) else { return Record::Nothing };
-        self.blind_spots.remove(&(kind, namespace.to_owned(), name.to_owned()));
+        let was_blinding = self.blind_spots.remove(&(kind, namespace.to_owned(), name.to_owned())).is_some();
+        self.news |= Topics::VIEW.when(was_blinding);
         match &record {
             Record::Pod(pod) => self.pod_index.remove(pod),
             Record::Node(node) => self.nodes_by_provider_id.remove(node.provider_id.as_deref(), name),
@@ -183,11 +233,10 @@ impl Store {
         }
     }
 
-    fn note_change(&mut self, old: &Record, new: &Record, now: Timestamp) -> Change {
+    fn note_change(&mut self, kind: Kind, old: &Record, new: &Record, now: Timestamp) -> Change {
         if is_unchanged(old, new) {
             return Change::None;
         }
-        self.revision += 1;
         self.node_revision += u64::from(matches!((old, new), (Record::Node(_), _) | (_, Record::Node(_))));
         // The first listing shows pods that came long ago.
         if self.listed.contains(&Kind::Pod) {
@@ -197,13 +246,22 @@ impl Store {
                 }
             }
         }
-        match (old, new) {
+        let change = match (old, new) {
             (Record::Pool(old), Record::Pool(new)) if old.object.spec == new.object.spec => Change::Other,
             (Record::Limit(old), Record::Limit(new)) if old.object.spec == new.object.spec => Change::Other,
             (Record::Pool(_) | Record::Limit(_), _) | (_, Record::Pool(_) | Record::Limit(_)) => Change::Limits,
             _ if self.wants_capacity(new) && !self.wants_capacity(old) => Change::NewPending,
             _ => Change::Other,
-        }
+        };
+        let is_unbound = [old, new].into_iter().filter_map(as_pod).any(|pod| pod.node_name.is_none());
+        self.touch(
+            Topics::of(kind)
+                | Topics::UNBOUND_PODS.when(is_unbound)
+                | Topics::NEW_PENDING.when(change == Change::NewPending)
+                | Topics::LIMITS.when(change == Change::Limits)
+                | Topics::DEPARTURES.when(departure(old).zip(departure(new)).is_some_and(|(old, new)| old != new)),
+        );
+        change
     }
 
     /// Whether this is a waiting pod, or a deleted machine whose pods must move.
@@ -245,4 +303,13 @@ fn is_unchanged(old: &Record, new: &Record) -> bool {
 
 fn same_metadata(old: &ObjectMeta, new: &ObjectMeta) -> bool {
     *new == ObjectMeta { resource_version: new.resource_version.clone(), ..old.clone() }
+}
+
+/// Whether a node or claim is deleted, and whether it is tainted for a move or interrupted.
+fn departure(record: &Record) -> Option<(bool, bool)> {
+    match record {
+        Record::Node(node) => Some((node.deletion.is_some(), node.has_taint(keys::DISRUPTED_TAINT))),
+        Record::Claim(claim) => Some((lifecycle::is_deleting(claim), lifecycle::is_interrupted(claim))),
+        _ => None,
+    }
 }

@@ -1,5 +1,6 @@
 //! Exact amounts, prices and times.
 
+pub(crate) mod backoff;
 pub(crate) mod duration;
 mod price;
 mod quantity;

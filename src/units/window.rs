@@ -9,6 +9,9 @@ use k8s_openapi::jiff::tz::TimeZone;
 
 use super::duration::{DurationError, parse_duration};
 
+/// How many occurrences that run into each other are followed to their end.
+const MOST_OVERLAPS: usize = 2_000;
+
 /// A window that opens at each hit of a cron schedule, in UTC.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
@@ -36,6 +39,15 @@ impl Window {
             .parse(pattern)
             .map_err(|error| WindowError::Schedule { schedule: schedule.to_owned(), cause: error.to_string() })?;
         Ok(Self { schedule, duration: parse_duration(duration)? })
+    }
+
+    /// When the window that is open now closes. `None` if each hit comes before the last one's end.
+    pub fn closes(&self, now: Timestamp) -> Option<Timestamp> {
+        let end_of_last = |time: &Timestamp| {
+            let opened = self.schedule.find_previous_occurrence(&TimeZone::UTC.to_datetime(*time), true).ok()?;
+            TimeZone::UTC.to_timestamp(opened).ok()?.checked_add(self.duration).ok()
+        };
+        std::iter::successors(Some(now), end_of_last).take(MOST_OVERLAPS).find(|time| !self.is_active(*time))
     }
 
     /// Whether the schedule had a hit less than the window's duration ago.

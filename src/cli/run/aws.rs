@@ -11,9 +11,11 @@ use crate::{
     cloud::aws::{Aws, Options},
     cluster::{ApiError, within},
     settings::Settings,
+    units::backoff::Backoff,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
 const WARMING_INTERVAL: Duration = Duration::from_secs(300);
 /// The bytes that fill a PEM line of 64 characters.
 const PEM_LINE_BYTES: usize = 48;
@@ -24,7 +26,7 @@ pub async fn connect(settings: &Settings, config: &Config, client: &Client) -> R
         cluster_name: given(&settings.cluster_name).ok_or(RunError::NoClusterName)?,
         cluster_endpoint: given(&settings.cluster_endpoint),
         ca_bundle: given(&settings.cluster_ca_bundle).or_else(|| config.root_cert.as_deref().map(ca_bundle)),
-        kubernetes_version: kubernetes_version(client).await?,
+        kubernetes_version: await_kubernetes_version(client).await,
         dns_ip: dns_ip(client).await,
         interruption_queue: given(&settings.interruption_queue),
         isolated_vpc: settings.isolated_vpc,
@@ -46,6 +48,20 @@ pub async fn keep_warm(aws: Arc<Aws>, client: Client) {
             Ok(version) => aws.set_kubernetes_version(version),
             Err(error) => tracing::warn!(%error, "could not read the Kubernetes version"),
         }
+    }
+}
+
+/// The controller outwaits an API server that is away, at its start as at any other time.
+async fn await_kubernetes_version(client: &Client) -> String {
+    let mut failures = 0_u32;
+    loop {
+        match kubernetes_version(client).await {
+            Ok(version) => return version,
+            Err(error) if failures == 0 => tracing::error!(%error, "could not read the Kubernetes version"),
+            Err(_) => {}
+        }
+        failures = failures.saturating_add(1);
+        tokio::time::sleep(RETRIES.pause(failures)).await;
     }
 }
 

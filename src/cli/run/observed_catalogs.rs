@@ -7,6 +7,7 @@ use crate::{
     cloud::ec2::{ShapeSettings, builtin_catalog},
     cluster::Cluster,
     model::Zone,
+    state::Topics,
 };
 
 /// Nodes change all the time, and zones hardly ever.
@@ -27,14 +28,12 @@ impl ObservedCatalogs {
     }
 
     pub async fn follow(mut self) {
-        let mut changes = self.cluster.changes();
+        let wakes = self.cluster.wakes(Topics::NODES | Topics::CLASSES);
         loop {
-            let seen = changes.borrow().machines;
+            wakes.take();
             self.refresh();
             tokio::time::sleep(PAUSE).await;
-            if changes.wait_for(|changes| changes.machines != seen).await.is_err() {
-                return;
-            }
+            wakes.news().await;
         }
     }
 
@@ -51,7 +50,6 @@ impl ObservedCatalogs {
             if stale.remove(&name).as_ref() != Some(&inputs) {
                 let catalog = builtin_catalog(Some(class.as_ref()), &zones, &self.shapes);
                 self.cluster.store().set_class_catalog(&name, Some(Arc::new(catalog)));
-                self.cluster.poke();
             }
             self.built.insert(name, inputs);
         }

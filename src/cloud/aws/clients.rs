@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
 
 use super::error::failure;
-use crate::cloud::CloudError;
+use crate::{cloud::CloudError, token_bucket::TokenBucket};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a poll of the interruption queue.
@@ -68,6 +68,16 @@ fn pricing_region(region: &str) -> Option<&'static str> {
         ["eu", ..] => Some("eu-central-1"),
         _ => Some("us-east-1"),
     }
+}
+
+/// EC2's default rate for an action that changes something.
+pub fn write_bucket() -> TokenBucket {
+    TokenBucket::new(50, 5)
+}
+
+/// EC2's default rate for a Describe action.
+pub fn read_bucket() -> TokenBucket {
+    TokenBucket::new(100, 20)
 }
 
 #[cfg(test)]

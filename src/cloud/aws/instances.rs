@@ -6,13 +6,14 @@ use aws_sdk_ec2::{
 };
 
 use super::{
+    clients::{read_bucket, write_bucket},
     error::{During, failure, incomplete},
-    pacer::Pacer,
     tags,
 };
 use crate::{
     cloud::{CloudError, Instance, Termination},
     model::{CapacityType, Timestamp, keys},
+    token_bucket::TokenBucket,
 };
 
 const DESCRIBE: &str = "DescribeInstances";
@@ -22,9 +23,9 @@ const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping
 pub struct Instances {
     ec2: aws_sdk_ec2::Client,
     cluster: String,
-    describing: Pacer,
-    terminating: Pacer,
-    tagging: Pacer,
+    describing: TokenBucket,
+    terminating: TokenBucket,
+    tagging: TokenBucket,
 }
 
 impl Instances {
@@ -32,9 +33,9 @@ impl Instances {
         Self {
             ec2,
             cluster: cluster.to_owned(),
-            describing: Pacer::for_reads(),
-            terminating: Pacer::for_writes(),
-            tagging: Pacer::for_writes(),
+            describing: read_bucket(),
+            terminating: write_bucket(),
+            tagging: write_bucket(),
         }
     }
 

@@ -14,20 +14,22 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Aws,
+    clients::write_bucket,
     error::{During, ErrorClass, incomplete},
     fleet_reply::{complaint, launched_instance},
     order::{CREATE_FLEET, Order},
-    pacer::Pacer,
     refusals::{self, Attempt, Complaint},
 };
 use crate::{
     api::SubnetStatus,
     cloud::{CloudError, Launch, LaunchRequest, Refusal, ec2::AmiFamily},
     model::keys,
+    token_bucket::TokenBucket,
+    units::backoff::Backoff,
 };
 
 const SENDS: u32 = 4;
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const RESENDS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(4));
 /// Counted from a token's last use.
 const REMEMBER: Duration = Duration::from_secs(1800);
 
@@ -36,7 +38,7 @@ type SharedProgress = Arc<tokio::sync::Mutex<Progress>>;
 /// What became of each recent token.
 pub struct Launches {
     tokens: Mutex<HashMap<String, (SharedProgress, Instant)>>,
-    pacer: Pacer,
+    pacer: TokenBucket,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ struct Progress {
 
 impl Launches {
     pub fn new() -> Self {
-        Self { tokens: Mutex::default(), pacer: Pacer::for_writes() }
+        Self { tokens: Mutex::default(), pacer: write_bucket() }
     }
 
     fn progress(&self, token: &str) -> SharedProgress {
@@ -125,7 +127,7 @@ impl Aws {
             if sends == SENDS {
                 return Err(error);
             }
-            sleep((FIRST_BACKOFF * 2_u32.pow(sends)).mul_f64(fastrand::f64())).await;
+            sleep(RESENDS.pause(sends).mul_f64(fastrand::f64())).await;
         }
     }
 
@@ -185,7 +187,10 @@ impl Aws {
         let addresses = &self.network.addresses;
         for complaint in &complaints {
             match ErrorClass::of(&complaint.error) {
-                ErrorClass::Throttled if complaint.error.action == CREATE_FLEET => self.launches.pacer.drain(),
+                // Other clients of the account draw on the same bucket, and it is empty.
+                ErrorClass::Throttled if complaint.error.action == CREATE_FLEET => {
+                    self.launches.pacer.take_up_to(usize::MAX);
+                }
                 ErrorClass::TemplateMissing => order.groups.iter().for_each(|group| group.template.mark_missing()),
                 ErrorClass::SubnetFull => {
                     attempt.affected(complaint).iter().for_each(|one| addresses.mark_full(&one.subnet))

@@ -16,7 +16,7 @@ mod instances;
 mod launch;
 mod network;
 mod order;
-mod pacer;
+
 mod prices;
 mod profiles;
 mod queue;

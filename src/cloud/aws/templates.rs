@@ -15,15 +15,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
+    clients::write_bucket,
     digest,
     error::{During, allow},
     instances::timestamp,
-    pacer::Pacer,
     tags,
 };
 use crate::{
     cloud::CloudError,
     model::{Labels, Timestamp, keys},
+    token_bucket::TokenBucket,
 };
 
 const PREFIX: &str = "karpenter.k8s.aws/";
@@ -58,8 +59,8 @@ pub struct Templates {
     /// By name, each with the time of its last use.
     known: Mutex<HashMap<String, (Arc<Template>, Instant)>>,
     next_sweep: Mutex<Instant>,
-    creating: Pacer,
-    deleting: Pacer,
+    creating: TokenBucket,
+    deleting: TokenBucket,
 }
 
 impl Templates {
@@ -69,8 +70,8 @@ impl Templates {
             cluster: cluster.to_owned(),
             known: Mutex::default(),
             next_sweep: Mutex::new(Instant::now() + SWEEP_INTERVAL),
-            creating: Pacer::for_writes(),
-            deleting: Pacer::for_writes(),
+            creating: write_bucket(),
+            deleting: write_bucket(),
         }
     }
 

@@ -37,7 +37,7 @@ impl Sim {
 
     /// Stands in for the kubelets of this cloud's nodes, until it is dropped.
     pub async fn run_kubelets(self: Arc<Self>) {
-        kubelet::run(self.client.clone()).await;
+        self.attend().await;
     }
 
     fn nodes(&self) -> Api<Node> {
@@ -130,6 +130,10 @@ impl Cloud for Sim {
 
     async fn acknowledge(&self, _notice: &Notice) -> Result<(), CloudError> {
         Ok(())
+    }
+
+    async fn attend(&self) {
+        kubelet::run(self.client.clone()).await;
     }
 }
 

@@ -11,14 +11,14 @@ use crate::{
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ResourceSpec {
+pub struct ResourceSpec {
     requests: Amounts,
     limits: Amounts,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ContainerStatus {
+pub struct ContainerStatus {
     name: String,
     resources: Option<ResourceSpec>,
     allocated_resources: Amounts,

@@ -53,7 +53,9 @@ impl<'p, 'a> Hearing<'p, 'a> {
     /// The offers that would hold the pod in an empty cluster.
     fn suited(&self) -> Narrowed {
         let shape = self.group.batch.shape;
-        if let Some(fault) = self.group.batch.fault().or_else(|| self.restricted_label()) {
+        // A back-off is only the reason of the pools that would otherwise launch.
+        let fault = self.group.batch.fault().filter(|fault| !matches!(fault, Rejection::LaunchFailed(_)));
+        if let Some(fault) = fault.or_else(|| self.restricted_label()) {
             return Err(fault);
         }
         if let Some(taint) = repelling(&self.pool.taints, &shape.tolerations) {
@@ -294,6 +296,7 @@ impl<'p, 'a> Hearing<'p, 'a> {
         if let Some(cause) = &self.pool.not_ready {
             return Err(Rejection::NodePoolNotReady(cause.clone()));
         }
+        self.group.batch.fault().map_or(Ok(()), Err)?;
         let (market, snapshot) = (&self.problem.market, self.problem.snapshot);
         let available = self.both(set, market.available);
         if self.holds_pod(available)

@@ -4,4 +4,5 @@ pub mod advice;
 pub mod growth;
 pub mod hearing;
 pub mod leftovers;
+pub mod missing_pools;
 pub mod reports;

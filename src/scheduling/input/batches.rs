@@ -6,13 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::volumes::{Holders, Volumes, shared_claims};
 use crate::{
-    model::{Pod, PodShape, Snapshot},
-    scheduling::{PodFault, Rejection},
+    model::{Pause, Pod, PodShape, Snapshot},
+    scheduling::{CloudRefusal, NOT_BOUND, PodFault, Rejection},
 };
 
 pub struct Batch<'a> {
     pub shape: &'a PodShape,
     pub volumes: Volumes<'a>,
+    /// Running since a node did not help these pods.
+    pause: Option<&'a Pause>,
     /// Sorted by name.
     pub pods: Vec<&'a Arc<Pod>>,
 }
@@ -21,7 +23,13 @@ impl Batch<'_> {
     /// What rules out every node, old or new.
     pub fn fault(&self) -> Option<Rejection> {
         let invalid = self.shape.invalid.clone().map(PodFault::Refused).or_else(|| self.volumes.fault.clone());
-        invalid.map(Rejection::PodInvalid).or_else(|| self.shape.unsupported.clone().map(Rejection::PodUnsupported))
+        let paused = self.pause.map(|pause| CloudRefusal {
+            code: NOT_BOUND.to_owned(),
+            detail: pause.cause.clone(),
+            retry_at: pause.until,
+        });
+        let unsupported = self.shape.unsupported.clone().map(Rejection::PodUnsupported);
+        invalid.map(Rejection::PodInvalid).or(unsupported).or(paused.map(Rejection::LaunchFailed))
     }
 }
 
@@ -30,20 +38,23 @@ pub fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &'a Snaps
     let (holders, shared) = (Holders::new(snapshot), shared_claims(snapshot));
     // Replicas share their shape, so its address sorts nearly all of them without a comparison.
     let mut by_address = FxHashMap::<_, Vec<_>>::default();
+    let pauses = &snapshot.ongoing.pod_pauses;
     for pod in pods {
+        let may_be_paused = !pauses.is_empty() && pod.node_name.is_none();
+        let pause = may_be_paused.then(|| Pause::running(pauses, &pod.pause_key(), snapshot.now)).flatten();
         by_address
-            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders, &shared)))
+            .entry((Arc::as_ptr(&pod.shape), Volumes::of(pod, &snapshot.storage, &holders, &shared), pause))
             .or_default()
             .push(pod);
     }
     let mut by_value = BTreeMap::<_, Vec<_>>::new();
-    for ((_, volumes), pods) in by_address {
+    for ((_, volumes, pause), pods) in by_address {
         let first: &'a Arc<Pod> = pods[0];
-        by_value.entry((first.shape.as_ref(), volumes)).or_default().extend(pods);
+        by_value.entry((first.shape.as_ref(), volumes, pause)).or_default().extend(pods);
     }
-    let batch = |((shape, volumes), mut pods): (_, Vec<&'a Arc<Pod>>)| {
+    let batch = |((shape, volumes, pause), mut pods): (_, Vec<&'a Arc<Pod>>)| {
         pods.sort_by(|a, b| a.name.cmp(&b.name));
-        Batch { shape, volumes, pods }
+        Batch { shape, volumes, pause, pods }
     };
     by_value.into_iter().map(batch).collect()
 }

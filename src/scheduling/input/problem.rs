@@ -98,6 +98,12 @@ impl<'a> Problem<'a> {
         Self { snapshot, dimensions, market, hosts, topology, groups, work: Cell::new(0) }
     }
 
+    /// The machine that an unbound pod is nominated for, if that takes pods.
+    pub fn nominated_machine(&self, pod: &Pod) -> Option<usize> {
+        let name = pod.nominated_node.as_deref().filter(|_| pod.node_name.is_none())?;
+        self.snapshot.machine_index(name).filter(|index| self.snapshot.machines[*index].facts.takes_pods())
+    }
+
     pub fn spend(&self, work: u64) {
         self.work.set(self.work.get() + work);
     }

@@ -1,7 +1,7 @@
 //! Turns a finished draft into the plan's new nodes and placements.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
     sync::Arc,
 };
@@ -21,22 +21,41 @@ use crate::{
 };
 
 /// Hands out each group's pods in order.
-pub struct Roster<'a>(BTreeMap<usize, std::vec::IntoIter<&'a Arc<Pod>>>);
+pub struct Roster<'a>(BTreeMap<usize, VecDeque<&'a Arc<Pod>>>);
 
 impl<'a> Roster<'a> {
     pub fn new(groups: impl IntoIterator<Item = (usize, Vec<&'a Arc<Pod>>)>) -> Self {
-        Self(groups.into_iter().map(|(group, pods)| (group, pods.into_iter())).collect())
+        Self(groups.into_iter().map(|(group, pods)| (group, pods.into())).collect())
     }
 
     pub fn take(&mut self, group: usize, count: u32) -> Vec<Arc<Pod>> {
-        self.0.get_mut(&group).into_iter().flatten().take(count as usize).cloned().collect()
+        self.0
+            .get_mut(&group)
+            .into_iter()
+            .flat_map(|pods| pods.drain(..pods.len().min(count as usize)))
+            .cloned()
+            .collect()
     }
 }
 
-pub fn placements(draft: &Draft, roster: &mut Roster<'_>) -> Vec<Placement> {
+/// Like pods are interchangeable, so each that is nominated gets a place on its own machine if there is one.
+pub fn placements(problem: &Problem<'_>, draft: &Draft, roster: &mut Roster<'_>) -> Vec<Placement> {
+    let mut nominated = BTreeMap::<_, Vec<_>>::new();
+    for (group, pods) in &roster.0 {
+        for (machine, pod) in pods.iter().filter_map(|pod| Some((problem.nominated_machine(pod)?, *pod))) {
+            nominated.entry((machine, *group)).or_default().push(pod);
+        }
+    }
+    let owners: Vec<_> = draft.on_machines.iter().map(|place| nominated.get_mut(place)?.pop()).collect();
+    let taken: BTreeSet<_> = owners.iter().flatten().map(|pod| Arc::as_ptr(pod)).collect();
+    roster.0.values_mut().for_each(|pods| pods.retain(|pod| !taken.contains(&Arc::as_ptr(pod))));
+
     let mut by_machine = BTreeMap::<_, Vec<_>>::new();
-    for &(machine, group) in &draft.on_machines {
-        by_machine.entry(machine).or_default().extend(roster.take(group, 1));
+    for (&(machine, group), owner) in draft.on_machines.iter().zip(owners) {
+        by_machine
+            .entry(machine)
+            .or_default()
+            .extend(owner.map_or_else(|| roster.take(group, 1), |pod| vec![Arc::clone(pod)]));
     }
     by_machine.into_iter().map(|(machine, pods)| Placement { machine, pods }).collect()
 }

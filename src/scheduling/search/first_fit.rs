@@ -1,6 +1,6 @@
 //! Gives each waiting pod the first place that keeps the draft valid.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, ptr};
 
 use rustc_hash::FxHashMap;
 
@@ -10,10 +10,13 @@ use super::{
     seating::{Pools, Seating},
     strategy::Strategy,
 };
-use crate::scheduling::input::{
-    problem::{Group, Problem},
-    sets::Set,
-    topology::Wish,
+use crate::{
+    model::PodShape,
+    scheduling::input::{
+        problem::{Group, Problem},
+        sets::Set,
+        topology::Wish,
+    },
 };
 
 /// In the packer's units.
@@ -125,7 +128,8 @@ pub fn has_place(problem: &Problem<'_>, draft: &Draft, strategy: &Strategy, grou
 /// Gives machines the pods that they were launched for. First-fit would not find that packing again, and would launch
 /// for the pods that it leaves over.
 pub fn fill_reserved(problem: &Problem<'_>, draft: &mut Draft) {
-    let mut reserved = reservations(problem);
+    fill_nominated(problem, draft);
+    let mut reserved = reservations(problem, draft);
     if reserved.is_empty() {
         return;
     }
@@ -151,10 +155,34 @@ pub fn fill_reserved(problem: &Problem<'_>, draft: &mut Draft) {
     }
 }
 
+/// kube-scheduler keeps a nominated pod's room, whoever nominated it, and tries that node first.
+fn fill_nominated(problem: &Problem<'_>, draft: &mut Draft) {
+    let strategy = Strategy::default();
+    for position in 0..draft.waiting.len() {
+        let index = draft.waiting[position].group;
+        let group = &problem.groups[index];
+        let nominated =
+            group.batch.pods.iter().filter_map(|pod| problem.nominated_machine(pod).filter(|_| !group.faulty));
+        let mut seating = None;
+        for machine in nominated {
+            let seating =
+                seating.get_or_insert_with(|| Seating::new(problem, &strategy, index, Vec::new(), Pools::All));
+            if draft.waiting[position].left > 0 && seating.suits_machine(draft, machine) {
+                draft.put_on_machine(problem, index, machine);
+                draft.waiting[position].left -= 1;
+            }
+        }
+    }
+}
+
 /// By shape key, the machines that still wait for such pods, and for how many.
-fn reservations<'a>(problem: &Problem<'a>) -> BTreeMap<&'a str, Vec<(usize, u32)>> {
+fn reservations<'a>(problem: &Problem<'a>, draft: &Draft) -> BTreeMap<&'a str, Vec<(usize, u32)>> {
     let mut reserved = BTreeMap::<_, Vec<_>>::new();
     let mut keys = FxHashMap::default();
+    let mut seated = FxHashMap::<_, Vec<&PodShape>>::default();
+    for &(machine, group) in &draft.on_machines {
+        seated.entry(machine).or_default().push(problem.groups[group].batch.shape);
+    }
     for &index in &problem.hosts.order {
         let machine = &problem.snapshot.machines[index];
         let planned = machine.facts.claim.iter().flat_map(|claim| &claim.planned_pods);
@@ -162,8 +190,9 @@ fn reservations<'a>(problem: &Problem<'a>) -> BTreeMap<&'a str, Vec<(usize, u32)
         if places.is_empty() {
             continue;
         }
-        for pod in &machine.pods {
-            let key = keys.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| pod.shape.key());
+        let bound = machine.pods.iter().map(|pod| pod.shape.as_ref());
+        for shape in bound.chain(seated.remove(&index).unwrap_or_default()) {
+            let key = keys.entry(ptr::from_ref(shape)).or_insert_with(|| shape.key());
             if let Some(count) = places.get_mut(key.as_str()) {
                 *count = count.saturating_sub(1);
             }

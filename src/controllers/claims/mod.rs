@@ -1,0 +1,16 @@
+//! The life of a NodeClaim: its launch, its node's registration, its drain and its end.
+
+pub mod drain;
+pub mod garbage;
+pub mod interruption;
+pub mod launch;
+pub mod node_edits;
+pub mod outages;
+pub mod register;
+pub mod spec;
+pub mod startup;
+pub mod terminate;
+pub mod writes;
+
+/// Karpenter's name for the controller that launches and registers.
+const LIFECYCLE: &str = "nodeclaim.lifecycle";

@@ -1,0 +1,179 @@
+//! Takes a move from its stored state and the snapshot to its next step.
+
+mod checks;
+mod hand_over;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::checks::recheck;
+use super::{Blocker, Options, PodBlock, safeguards::pod_blocks::PodBudgets};
+use crate::{
+    limits,
+    model::{Leaving, Machine, MovePhase, MoveRecord, Snapshot, Timestamp, has_passed},
+};
+
+/// How long a move that is ready waits for a PodDisruptionBudget which other evictions have used up.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(120);
+/// A last check that nothing has followed for this long, as when the leader died, is made again.
+const CHECK_LIFE: Duration = Duration::from_secs(30);
+
+/// What a step depends on besides the cluster.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    pub options: Options,
+    /// How long replacements may take to come up.
+    pub patience: Duration,
+    /// The next leader may be Karpenter, which would leave a held replacement cordoned.
+    pub is_stopping: bool,
+    /// A live list has just shown that the snapshot has every pod of the move's machines.
+    pub knows_every_pod: bool,
+}
+
+/// The lists hold the names of claims, and are never empty.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Until the cluster changes, or until then.
+    Wait(Option<Timestamp>),
+    /// Taint the machines that are to go.
+    Mark(Vec<String>),
+    /// List their pods, and ask again.
+    RollCall,
+    /// These have passed the last check.
+    Commit(Vec<String>),
+    Remove(Vec<String>),
+    /// Let these replacements take pods.
+    Open(Vec<String>),
+    CallOff(Blocker),
+    /// Give these replacements up.
+    Cancel(Vec<String>),
+    Unmark(Vec<String>),
+    /// Forget the move. It was undone if launches for its pods ate up the saving.
+    Finish {
+        was_undone: bool,
+    },
+}
+
+/// A move's machines as they are now.
+struct Cast<'a> {
+    snapshot: &'a Snapshot,
+    record: &'a MoveRecord,
+    old: Vec<&'a Machine>,
+    new: Vec<&'a Machine>,
+}
+
+pub fn next_step(snapshot: &Snapshot, record: &MoveRecord, circumstances: &Circumstances) -> Step {
+    let cast = Cast {
+        snapshot,
+        record,
+        old: snapshot.machines.iter().filter(|machine| record.removes(&machine.facts)).collect(),
+        new: snapshot.machines.iter().filter(|machine| record.launches(&machine.facts)).collect(),
+    };
+    let standing = names(&cast.old, |machine| !machine.facts.is_deleted());
+    let is_stale = standing.len() == record.claims.len() && has_passed(record.since, CHECK_LIFE, snapshot.now);
+    match record.phase {
+        MovePhase::CalledOff => cast.undo(),
+        // Something else has removed them all, so their pods need the replacements.
+        MovePhase::Preparing if standing.is_empty() => Step::Commit(record.claims.clone()),
+        MovePhase::Preparing => cast.prepare(circumstances),
+        MovePhase::Committed if is_stale => cast.prepare(circumstances),
+        MovePhase::Committed if !standing.is_empty() => Step::Remove(standing),
+        MovePhase::Committed => cast.hand_over(circumstances.is_stopping),
+    }
+}
+
+impl Cast<'_> {
+    fn prepare(&self, circumstances: &Circumstances) -> Step {
+        let (record, now) = (self.record, self.snapshot.now);
+        let coming = names(&self.new, |machine| machine.facts.leaving.is_none() && !machine.facts.overdue);
+        if let Some(failed) = record.replacements.iter().find(|name| !coming.contains(name)) {
+            return Step::CallOff(Blocker::ReplacementFailed(failed.clone()));
+        }
+        if record.needs_room() && names(&self.old, |machine| !machine.facts.is_deleted()).len() < record.claims.len() {
+            return Step::CallOff(Blocker::Leaving);
+        }
+        if has_passed(record.since, circumstances.patience, now) {
+            return Step::CallOff(Blocker::TimedOut);
+        }
+        let unmarked = names(&self.old, |machine| !is_marked(machine) && !machine.facts.is_deleted());
+        if !unmarked.is_empty() {
+            return Step::Mark(unmarked);
+        }
+        if !self.new.iter().all(|machine| machine.facts.is_up()) {
+            return Step::Wait(record.since.checked_add(circumstances.patience).ok());
+        }
+        if let Some(until) = self.waits_for_pod_budgets() {
+            return Step::Wait(Some(until));
+        }
+        if !circumstances.knows_every_pod {
+            return Step::RollCall;
+        }
+        checks::last_check(self.snapshot, &circumstances.options, record).map_or_else(Step::CallOff, Step::Commit)
+    }
+
+    fn waits_for_pod_budgets(&self) -> Option<Timestamp> {
+        let budgets = PodBudgets::new(self.snapshot);
+        let unbounded = self.old.iter().filter(|machine| {
+            self.record.ceiling.is_some()
+                || machine.facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_none())
+        });
+        let blocks: Vec<_> = unbounded.flat_map(|machine| budgets.blocks(machine)).collect();
+        let until = last_pod_event(&self.new, self.record.since).checked_add(BUDGET_PATIENCE).ok()?;
+        let may_pass = self.record.needs_room() && !blocks.is_empty() && blocks.iter().all(PodBlock::may_pass);
+        (may_pass && self.snapshot.now < until).then_some(until)
+    }
+
+    /// Replacements go first, since a machine counts against limits again once its taint is off.
+    fn undo(&self) -> Step {
+        let stands = |name: &String| {
+            let mut machines = self.snapshot.machines.iter().map(|machine| &machine.facts);
+            machines.any(|facts| !facts.is_deleted() && facts.claim.as_ref().is_some_and(|claim| claim.name == *name))
+        };
+        let is_needless = |machine: &Machine| machine.facts.claim.iter().flat_map(|claim| &claim.replaces).any(stands);
+        let needless = names(&self.new, |machine| !machine.facts.is_deleted() && is_needless(machine));
+        let held = names(&self.new, |machine| !machine.facts.is_deleted() && machine.facts.is_held());
+        let marked = names(&self.old, |machine| {
+            !machine.facts.is_deleted() && (is_marked(machine) || machine.facts.leaving.is_some())
+        });
+        if !needless.is_empty() {
+            Step::Cancel(needless)
+        } else if !held.is_empty() {
+            Step::Open(held)
+        } else if marked.is_empty() {
+            Step::Finish { was_undone: false }
+        } else if self.must_outlast_replacements() {
+            Step::Wait(None)
+        } else {
+            Step::Unmark(marked)
+        }
+    }
+
+    /// Whether a limit has no room for the old machines beside what is left of their replacements.
+    fn must_outlast_replacements(&self) -> bool {
+        let mut replaced =
+            self.snapshot.machines.iter().flat_map(|machine| &machine.facts.claim).flat_map(|claim| &claim.replaces);
+        if !replaced.any(|name| self.record.claims.contains(name)) {
+            return false;
+        }
+        let mut lifted = self.snapshot.clone();
+        for machine in lifted.machines.iter_mut().filter(|machine| self.record.removes(&machine.facts)) {
+            Arc::make_mut(&mut machine.facts).leaving.take_if(|leaving| *leaving == Leaving::Tainted);
+        }
+        limits::passes_a_limit(self.snapshot, &lifted)
+    }
+}
+
+fn is_marked(machine: &Machine) -> bool {
+    machine.facts.claim.as_ref().is_some_and(|claim| claim.marked)
+}
+
+fn names(machines: &[&Machine], is_wanted: impl Fn(&Machine) -> bool) -> Vec<String> {
+    let wanted = machines.iter().filter(|machine| is_wanted(machine));
+    wanted.filter_map(|machine| Some(machine.facts.claim.as_ref()?.name.clone())).collect()
+}
+
+/// When one of the machines last came up or saw a pod come or go, and no earlier than `since`.
+fn last_pod_event(machines: &[&Machine], since: Timestamp) -> Timestamp {
+    machines.iter().filter_map(|machine| machine.facts.claim.as_ref()?.last_pod_event).fold(since, Timestamp::max)
+}

@@ -1,0 +1,6 @@
+//! For each reason to disrupt, the search for its moves. `pass` calls them in order.
+
+pub mod consolidation;
+pub mod drift;
+pub mod empty;
+mod replacements;

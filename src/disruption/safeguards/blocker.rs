@@ -1,0 +1,89 @@
+//! Why a machine stays.
+
+use crate::{
+    disruption::PodBlock,
+    model::{DisruptionReason, NotReady, Pause, Timestamp},
+    units::Price,
+};
+
+/// What keeps a move from being made, or calls one off.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Blocker {
+    Unmanaged,
+    NoClaim,
+    PoolMissing(String),
+    PoolNotReady(String, NotReady),
+    Starting,
+    /// Another move or a deletion has taken it.
+    Leaving,
+    /// Pending pods are expected on it.
+    Nominated,
+    /// It was launched for the pods of this machine, which are still to come.
+    Replacing(String),
+    /// Another move counts on its room.
+    Hosting,
+    /// Another move of its pool has yet to place its pods.
+    Queued,
+    /// Its last move failed.
+    BackingOff(Pause),
+    /// A launch undid its pool's last consolidation.
+    PoolBackingOff(Pause),
+    NodeProtected,
+    Pod(PodBlock),
+    /// `consolidateAfter` is `Never`.
+    Never,
+    /// `consolidateAfter` runs until then.
+    Waiting(Timestamp),
+    /// It has pods, and its pool or the move takes only empty machines.
+    NotEmpty,
+    /// It has no pods, so the rules for empty machines apply.
+    Empty,
+    NotDrifted,
+    Unpriced,
+    /// Its pool has only estimates for now, whose error could pass for a saving.
+    PricesAwaited,
+    NodeBudget(BudgetUse),
+    /// A pod would have no place.
+    NoRoom,
+    /// No way to place its pods saves more than this.
+    NoSaving(Price),
+    SpotToSpotOff,
+    /// Too few instance types are cheap enough, for spot or for `minValues`.
+    TooFewTypes,
+    /// This replacement's claim was deleted, or its node did not start in time.
+    ReplacementFailed(String),
+    /// The move did not come to its last check in time.
+    TimedOut,
+    ReplacementsTooDear {
+        price: Price,
+        ceiling: Price,
+    },
+}
+
+impl Blocker {
+    /// Whether planning cannot see it coming, so that the same move would be tried again and again.
+    pub fn is_unforeseen(&self) -> bool {
+        matches!(self, Self::NoRoom | Self::TimedOut | Self::ReplacementFailed(_) | Self::ReplacementsTooDear { .. })
+    }
+}
+
+/// One pool's budget for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BudgetUse {
+    pub pool: String,
+    pub reason: DisruptionReason,
+    /// `usize::MAX` when no budget applies.
+    pub size: usize,
+    /// Its nodes that are not ready or on their way out, for whatever cause.
+    pub used: usize,
+    /// The place in the pool's list of the budget that allows the least.
+    pub index: Option<usize>,
+    /// When that budget's window closes. Only worked out for the answer about one machine.
+    pub until: Option<Timestamp>,
+}
+
+impl BudgetUse {
+    pub fn allowed(&self) -> usize {
+        self.size.saturating_sub(self.used)
+    }
+}

@@ -1,0 +1,251 @@
+//! Which machines may be disrupted, and for which reason.
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::pod_blocks::PodBudgets;
+use crate::{
+    disruption::{Blocker, Options, PodBlock},
+    model::{
+        ConsolidationPolicy, DisruptionReason, Leaving, Machine, MachineFacts, MovePhase, Pause, Pod, Pool, Snapshot,
+        Stage, Timestamp, has_passed,
+    },
+    scheduling::{Relocation, WhatIf},
+    units::Price,
+};
+
+/// A pool's consolidations go one after the other, so that each sees what the last one left. One that is stuck in a
+/// phase for this long loses its turn.
+pub const TURN: Duration = Duration::from_secs(180);
+
+/// What the question is asked for, which decides the rules that apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Start,
+    /// The machines carry the move's own taint, and their wait is over.
+    Finish,
+    /// Nothing is waited for, and a dump need not hold claims.
+    Preview,
+}
+
+/// A machine that nothing rules out for every reason.
+pub struct Candidate<'a> {
+    pub index: usize,
+    pub machine: &'a Machine,
+    pub pool: &'a Pool,
+    pub evictions: usize,
+    /// See [`disruption_cost`].
+    pub cost: f64,
+    pub pod_blocks: Vec<PodBlock>,
+}
+
+impl Candidate<'_> {
+    pub fn price(&self) -> Price {
+        self.machine.facts.price.unwrap_or_default()
+    }
+
+    /// Pods whose priority or deletion cost is so low that they cost nothing to evict do not keep a machine.
+    pub fn is_empty(&self) -> bool {
+        self.cost <= 1.0
+    }
+
+    pub fn drifted_since(&self) -> Option<Timestamp> {
+        self.machine.facts.claim.as_ref()?.drifted.as_ref().map(|(since, _)| *since)
+    }
+}
+
+/// How much removing a machine hurts: 1, and about 1 more for each pod that needs a new place.
+pub fn disruption_cost(machine: &Machine) -> f64 {
+    let eviction_cost = |pod: &Pod| {
+        let deletion_cost = f64::from(pod.deletion_cost) / f64::from(1 << 27);
+        let priority = f64::from(pod.shape.priority) / f64::from(1 << 25);
+        (1.0 + deletion_cost + priority).clamp(0.0, 10.0)
+    };
+    1.0 + machine.pods.iter().filter(|pod| pod.is_reschedulable()).map(|pod| eviction_cost(pod)).sum::<f64>()
+}
+
+/// When the machine's `consolidateAfter` runs out, if it is running.
+pub fn waits_until(facts: &MachineFacts, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
+    let wait = pool.disruption.consolidate_after.filter(|wait| *wait > Duration::ZERO)?;
+    let claim = facts.claim.as_ref()?;
+    let until = claim.last_pod_event.unwrap_or(claim.created).checked_add(wait).unwrap_or(Timestamp::MAX);
+    (until > now).then_some(until)
+}
+
+/// Whether the machine's pods have been left alone for its pool's `consolidateAfter`.
+pub fn is_consolidatable(facts: &MachineFacts, pool: &Pool, now: Timestamp) -> bool {
+    facts.stage == Stage::Initialized
+        && pool.disruption.consolidate_after.is_some()
+        && waits_until(facts, pool, now).is_none()
+}
+
+/// One snapshot, with what several questions about it share.
+pub struct Survey<'a> {
+    pub snapshot: &'a Snapshot,
+    pub options: Options,
+    purpose: Purpose,
+    pub pod_budgets: PodBudgets<'a>,
+    /// The claims that moves under way remove, and the machines whose room they count on.
+    moving: BTreeSet<&'a str>,
+    hosts: BTreeSet<&'a str>,
+    /// The pools in which a move has its turn to place pods.
+    busy_pools: BTreeSet<&'a str>,
+    /// The names of the leaving machines that still have pods to hand over, by claim.
+    handing_over: BTreeMap<&'a str, &'a str>,
+    what_if: OnceCell<WhatIf<'a>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(snapshot: &'a Snapshot, options: &Options, purpose: Purpose) -> Self {
+        let moves = snapshot.ongoing.moves.iter().filter(|_| purpose == Purpose::Start);
+        let live = moves.clone().filter(|record| record.phase != MovePhase::CalledOff);
+        let has_turn =
+            |machine: &&Machine| match snapshot.ongoing.moves.iter().find(|record| record.removes(&machine.facts)) {
+                Some(record) => record.needs_room() && !has_passed(record.since, TURN, snapshot.now),
+                None => {
+                    machine.facts.leaving == Some(Leaving::Tainted)
+                        && machine.pods.iter().any(|pod| pod.is_reschedulable())
+                }
+            };
+        let leaving = snapshot.machines.iter().filter(|machine| machine.facts.leaving.is_some());
+        let busy_pools = leaving.filter(has_turn).filter_map(|machine| machine.facts.pool()).collect();
+        let handing_over = snapshot
+            .machines
+            .iter()
+            .filter(|machine| machine.facts.leaving.is_some() && machine.pods.iter().any(|pod| pod.is_reschedulable()))
+            .filter_map(|machine| Some((machine.facts.claim.as_ref()?.name.as_str(), machine.facts.name.as_str())));
+        Self {
+            snapshot,
+            options: *options,
+            purpose,
+            moving: moves.flat_map(|record| &record.claims).map(String::as_str).collect(),
+            hosts: live.flat_map(|record| &record.hosts).map(String::as_str).collect(),
+            busy_pools,
+            pod_budgets: PodBudgets::new(snapshot),
+            handing_over: handing_over.collect(),
+            what_if: OnceCell::new(),
+        }
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate<'a>> {
+        (0..self.snapshot.machines.len()).filter_map(|index| self.candidate(index).ok()).collect()
+    }
+
+    pub fn candidate(&self, index: usize) -> Result<Candidate<'a>, Blocker> {
+        let snapshot = self.snapshot;
+        let machine = snapshot.machines.get(index).ok_or(Blocker::Leaving)?;
+        let facts = machine.facts.as_ref();
+        let pool_name = facts.pool().ok_or(Blocker::Unmanaged)?;
+        let pool = snapshot.pool(pool_name).ok_or_else(|| Blocker::PoolMissing(pool_name.to_owned()))?;
+        if let Some(cause) = &pool.not_ready {
+            return Err(Blocker::PoolNotReady(pool.name.clone(), cause.clone()));
+        }
+        let expected_leaving = (self.purpose == Purpose::Finish).then_some(Leaving::Tainted);
+        require(facts.leaving == expected_leaving, Blocker::Leaving)?;
+        require(facts.claim.is_some() || self.purpose == Purpose::Preview, Blocker::NoClaim)?;
+        require(facts.stage == Stage::Initialized, Blocker::Starting)?;
+        require(!facts.do_not_disrupt, Blocker::NodeProtected)?;
+        let mut replaced = facts.claim.iter().flat_map(|claim| &claim.replaces);
+        if let Some(name) = replaced.find_map(|claim| self.handing_over.get(claim.as_str())) {
+            return Err(Blocker::Replacing((*name).to_owned()));
+        }
+        require(facts.claim.as_ref().is_none_or(|claim| !self.moving.contains(claim.name.as_str())), Blocker::Leaving)?;
+        require(!self.hosts.contains(facts.name.as_str()), Blocker::Hosting)?;
+        let is_nominated = self.purpose != Purpose::Finish && snapshot.ongoing.nominated.contains(&facts.name);
+        require(!is_nominated, Blocker::Nominated)?;
+        Ok(Candidate {
+            index,
+            machine,
+            pool,
+            evictions: machine.pods.iter().filter(|pod| pod.is_reschedulable()).count(),
+            cost: disruption_cost(machine),
+            pod_blocks: self.pod_budgets.blocks(machine),
+        })
+    }
+
+    /// Whether the reason applies to the candidate, whatever its pods and the budgets say.
+    pub fn is_due(&self, candidate: &Candidate<'_>, reason: DisruptionReason) -> Result<(), Blocker> {
+        let (facts, policy) = (&candidate.machine.facts, &candidate.pool.disruption);
+        match reason {
+            DisruptionReason::Drifted => return require(candidate.drifted_since().is_some(), Blocker::NotDrifted),
+            _ if policy.consolidate_after.is_none() => return Err(Blocker::Never),
+            DisruptionReason::Empty => require(candidate.is_empty(), Blocker::NotEmpty)?,
+            DisruptionReason::Underutilized => {
+                require(!candidate.is_empty(), Blocker::Empty)?;
+                require(policy.consolidation != ConsolidationPolicy::WhenEmpty, Blocker::NotEmpty)?;
+                require(facts.price.is_some(), Blocker::Unpriced)?;
+                require(!candidate.pool.catalog.prices_awaited, Blocker::PricesAwaited)?;
+            }
+        }
+        self.wait_of(facts).map_or(Ok(()), |until| Err(Blocker::Waiting(until)))
+    }
+
+    /// Whether the reason applies and the candidate's pods may be evicted for it.
+    pub fn permits(&self, candidate: &Candidate<'_>, reason: DisruptionReason) -> Result<(), Blocker> {
+        self.is_due(candidate, reason)?;
+        // A termination grace period is the operator's word that a drifted node must go in the end.
+        let bounded = candidate.machine.facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_some());
+        match candidate.pod_blocks.first() {
+            Some(block) if !(bounded && reason == DisruptionReason::Drifted) => Err(Blocker::Pod(block.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether earlier moves let one begin that evicts the machine's pods.
+    pub fn has_turn(&self, facts: &MachineFacts, reason: DisruptionReason) -> Result<(), Blocker> {
+        let running =
+            |key: String| Pause::running(&self.snapshot.ongoing.move_pauses, &key, self.snapshot.now).cloned();
+        if let Some(pause) = facts.claim.as_ref().and_then(|claim| running(Pause::of_claim(&claim.name))) {
+            return Err(Blocker::BackingOff(pause));
+        }
+        let Some(pool) = facts.pool().filter(|_| reason == DisruptionReason::Underutilized) else { return Ok(()) };
+        running(Pause::of_pool(pool)).map_or(Ok(()), |pause| Err(Blocker::PoolBackingOff(pause)))?;
+        require(!self.busy_pools.contains(pool), Blocker::Queued)
+    }
+
+    fn wait_of(&self, facts: &MachineFacts) -> Option<Timestamp> {
+        let pool = self.snapshot.pool(facts.pool()?).filter(|_| self.purpose == Purpose::Start)?;
+        waits_until(facts, pool, self.snapshot.now)
+    }
+
+    /// By index, the machines that a move for this reason may not count on.
+    pub fn closed(&self, reason: DisruptionReason, going: &[usize]) -> Vec<bool> {
+        let unsettled = |facts: &MachineFacts| reason != DisruptionReason::Drifted && self.wait_of(facts).is_some();
+        let machines = self.snapshot.machines.iter().enumerate();
+        machines
+            .map(|(index, machine)| {
+                going.contains(&index) || unsettled(&machine.facts) || self.hosts.contains(machine.facts.name.as_str())
+            })
+            .collect()
+    }
+
+    pub fn relocate(&self, set: &[&Candidate<'_>], closed: &[bool], ceiling: Option<Price>) -> Option<Relocation> {
+        self.what_if().without(&indices(set), closed, ceiling)
+    }
+
+    pub fn absorbs(&self, set: &[&Candidate<'_>]) -> bool {
+        self.what_if().absorbs(&indices(set))
+    }
+
+    /// The measure of work that bounds searches, so that their results do not depend on the clock.
+    pub fn work(&self) -> u64 {
+        self.what_if.get().map_or(0, WhatIf::work)
+    }
+
+    fn what_if(&self) -> &WhatIf<'a> {
+        self.what_if.get_or_init(|| WhatIf::new(self.snapshot))
+    }
+}
+
+pub fn indices(set: &[&Candidate<'_>]) -> Vec<usize> {
+    let mut indices: Vec<_> = set.iter().map(|candidate| candidate.index).collect();
+    indices.sort_unstable();
+    indices
+}
+
+pub fn require(holds: bool, otherwise: Blocker) -> Result<(), Blocker> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
