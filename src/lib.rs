@@ -21,3 +21,4 @@ pub mod state;
 mod telemetry;
 mod token_bucket;
 pub mod units;
+pub mod world;

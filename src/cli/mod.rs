@@ -4,6 +4,7 @@ mod catalog;
 mod catalogs;
 mod output;
 mod plan;
+mod replay;
 mod run;
 mod screen;
 mod source;
@@ -23,6 +24,7 @@ use crate::{
     cluster::{ApiError, ConnectError, Connection},
     input::InputError,
     settings::Settings,
+    world::ReplayError,
 };
 
 /// `plan --check` left a pod unschedulable. 1 is a failure, and clap gives 2 for bad usage.
@@ -58,6 +60,8 @@ enum Command {
     Why(why::WhyArgs),
     /// Show each pool and CapacityLimit against its limits
     Status(status::StatusArgs),
+    /// Play a recording against the real controllers in a simulated cluster
+    Replay(replay::ReplayArgs),
     /// Print instance types and prices, in the format that --catalog reads
     Catalog(catalog::CatalogArgs),
     /// Print the CustomResourceDefinitions
@@ -78,6 +82,8 @@ enum Error {
     Cloud(#[from] CloudError),
     #[error(transparent)]
     Run(#[from] run::RunError),
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The arguments name something that is not there.
@@ -104,6 +110,7 @@ fn execute(Cli { command, globals }: Cli) -> Result<ExitCode, Error> {
         Command::Plan(args) => return plan::plan(&args, &globals),
         Command::Why(args) => why::why(&args, &globals)?,
         Command::Status(args) => status::status(&args, &globals)?,
+        Command::Replay(args) => replay::replay(&args)?,
         Command::Catalog(args) => catalog::catalog(&args, &globals)?,
         Command::Crds => screen::print(crds::render().as_bytes())?,
         Command::Completions { shell } => {

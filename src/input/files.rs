@@ -15,7 +15,7 @@ fn is_stdin(path: &Path) -> bool {
 }
 
 /// What errors call a path.
-pub(super) fn name(path: &Path) -> String {
+pub(crate) fn name(path: &Path) -> String {
     if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
@@ -60,7 +60,7 @@ fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), InputError> {
 }
 
 /// A file's text: UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it.
-pub(super) fn read(path: &Path) -> Result<String, InputError> {
+pub(crate) fn read(path: &Path) -> Result<String, InputError> {
     let source: Box<dyn Read> =
         if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable(path))?) };
     let mut bytes = Vec::new();

@@ -13,12 +13,15 @@ mod yaml;
 
 use std::{fmt, io, path::PathBuf, sync::Arc};
 
+use serde_json::Value;
+
 pub use catalog::read_catalog;
+pub(crate) use files::{name as file_name, read as read_text};
 pub(crate) use skipped::{Skip, Skipped};
 
 use crate::{
     api::EC2NodeClass,
-    convert::{Identity, Invalid, Record},
+    convert::{Identity, Invalid, Kind, Record},
 };
 use objects::{Manifest, Reader};
 
@@ -36,7 +39,7 @@ pub enum InputError {
 }
 
 impl InputError {
-    fn malformed(place: impl ToString, cause: impl ToString) -> Self {
+    pub(crate) fn malformed(place: impl ToString, cause: impl ToString) -> Self {
         Self::Malformed { place: place.to_string(), cause: cause.to_string() }
     }
 }
@@ -73,7 +76,10 @@ pub struct Manifests {
 impl Manifests {
     /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
     pub fn read(paths: &[PathBuf], default_namespace: &str) -> Result<Self, InputError> {
-        let reader = Reader::new(default_namespace);
+        Self::read_with(paths, Reader::new(default_namespace))
+    }
+
+    fn read_with(paths: &[PathBuf], reader: Reader) -> Result<Self, InputError> {
         let mut found = Vec::new();
         for path in files::expand(paths)? {
             found.extend(documents::read(&files::name(&path), &files::read(&path)?, &reader)?);
@@ -116,4 +122,19 @@ impl Manifests {
         found.dedup_by(|a, b| a.key() == b.key());
         Ok(Self { objects: found, skipped: reader.into_skipped() })
     }
+}
+
+/// The objects in some files as they are written, once they have passed the same checks as for a plan.
+pub(crate) fn read_whole(paths: &[PathBuf]) -> Result<Vec<(Kind, Value)>, InputError> {
+    Ok(whole(Manifests::read_with(paths, Reader::keeping_whole())?.objects))
+}
+
+/// The same for one value, which errors place at `place`.
+pub(crate) fn whole_objects(value: Value, place: &str) -> Result<Vec<(Kind, Value)>, InputError> {
+    Ok(whole(Reader::keeping_whole().read(value, None, &Place { file: place.into(), line: None })?))
+}
+
+fn whole(manifests: Vec<Manifest>) -> Vec<(Kind, Value)> {
+    let known = manifests.into_iter().filter(|manifest| manifest.record != Record::Nothing);
+    known.filter_map(|manifest| Some((manifest.id.kind, *manifest.whole?))).collect()
 }

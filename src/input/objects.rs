@@ -20,6 +20,8 @@ pub(super) struct Manifest {
     pub record: Record,
     pub needs: Needs,
     pub place: Place,
+    /// Only from a reader that keeps it.
+    pub whole: Option<Box<Value>>,
 }
 
 impl Manifest {
@@ -30,6 +32,7 @@ impl Manifest {
 
 pub(super) struct Reader {
     default_namespace: String,
+    keeps_whole: bool,
     /// Replicas share their shape from the start, which keeps a large dump small.
     shapes: Mutex<FxHashSet<Arc<PodShape>>>,
     skipped: Mutex<Skipped>,
@@ -37,7 +40,16 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(default_namespace: &str) -> Self {
-        Self { default_namespace: default_namespace.to_owned(), shapes: Mutex::default(), skipped: Mutex::default() }
+        Self {
+            default_namespace: default_namespace.to_owned(),
+            keeps_whole: false,
+            shapes: Mutex::default(),
+            skipped: Mutex::default(),
+        }
+    }
+
+    pub fn keeping_whole() -> Self {
+        Self { keeps_whole: true, ..Self::new("default") }
     }
 
     pub fn into_skipped(self) -> Skipped {
@@ -100,7 +112,7 @@ impl Reader {
             }
         }
         let needs = pod_spec(kind, &object).map(|(_, spec)| Needs::of(spec, &id)).unwrap_or_default();
-        Ok(Manifest { id, record, needs, place: place.clone() })
+        Ok(Manifest { id, record, needs, place: place.clone(), whole: self.keeps_whole.then(|| Box::new(object)) })
     }
 
     fn fill_metadata(&self, kind: Kind, object: &mut Value) {

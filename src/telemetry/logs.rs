@@ -8,7 +8,7 @@ use tracing::{
     Event, Level, Metadata, Subscriber,
     field::{Field, Visit},
     span::{Attributes, Id, Record},
-    subscriber::SetGlobalDefaultError,
+    subscriber::{DefaultGuard, SetGlobalDefaultError},
 };
 use tracing_subscriber::{
     Layer,
@@ -28,6 +28,11 @@ pub fn init(level: Level) -> Result<(), SetGlobalDefaultError> {
     // A closed pipe is no reason to stop scaling the cluster.
     let sink = |line: &[u8]| drop(std::io::stdout().write_all(line));
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(JsonLines { level, sink }))
+}
+
+/// Hands this thread's lines to `sink` until the guard is dropped.
+pub fn capture(level: Level, sink: impl Fn(&[u8]) + Send + Sync + 'static) -> DefaultGuard {
+    tracing::subscriber::set_default(tracing_subscriber::registry().with(JsonLines { level, sink }))
 }
 
 struct JsonLines<W> {

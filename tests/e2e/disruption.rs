@@ -197,7 +197,7 @@ fn a_blocked_drain_is_easy_to_find_holds_up_no_other_and_ends_with_the_grace_per
 }
 
 #[test]
-fn a_consolidation_is_undone_by_a_restart_spares_a_late_pod_and_then_settles() {
+fn a_consolidation_is_called_off_by_a_new_leader_spares_a_late_pod_and_then_settles() {
     let cluster = Cluster::start();
     // A replacement starts only when the test lets it, which holds a move half way.
     let slow = format!("template: {{spec: {{startupTaints: [{{key: {STARTING}, effect: NoSchedule}}]}}}}");

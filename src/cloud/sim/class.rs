@@ -17,11 +17,11 @@ const NO_CAPACITY: &str = "sim.headroom.sh/no-capacity";
 /// With `true`, instances launch and no Node appears.
 const NEVER_JOIN: &str = "sim.headroom.sh/never-join";
 
-pub(super) const SECURITY_GROUP: &str = "sg-sim";
+pub(crate) const SECURITY_GROUP: &str = "sg-sim";
 const CONDITIONS: [&str; 5] =
     ["AMIsReady", "InstanceProfileReady", "SecurityGroupsReady", "SubnetsReady", condition::VALIDATION];
 
-pub(super) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) -> EC2NodeClassStatus {
+pub(crate) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) -> EC2NodeClassStatus {
     let offerings = catalog.instance_types.iter().flat_map(|instance_type| &instance_type.offerings);
     let zones: BTreeSet<&str> = offerings.map(|offering| offering.zone.as_str()).collect();
     let subnets = zones.into_iter().map(|zone| SubnetStatus {
@@ -43,7 +43,7 @@ pub(super) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) ->
     }
 }
 
-pub(super) fn subnet_id(zone: &str) -> String {
+pub(crate) fn subnet_id(zone: &str) -> String {
     format!("subnet-{zone}")
 }
 
@@ -53,17 +53,17 @@ fn selected_image(class: &EC2NodeClass) -> String {
 }
 
 /// The image in the status, which drift is judged against.
-pub(super) fn image_id(class: &EC2NodeClass) -> String {
+pub(crate) fn image_id(class: &EC2NodeClass) -> String {
     let resolved = class.status.as_ref().and_then(|status| status.amis.first());
     resolved.map_or_else(|| selected_image(class), |image| image.id.clone())
 }
 
-pub(super) fn never_joins(class: &EC2NodeClass) -> bool {
+pub(crate) fn never_joins(class: &EC2NodeClass) -> bool {
     class.annotations().get(NEVER_JOIN).is_some_and(|value| value == "true")
 }
 
 /// The first choice that can be had, and the refusals of those before it.
-pub(super) fn choose(request: &LaunchRequest) -> (Option<&Choice>, Vec<Refusal>) {
+pub(crate) fn choose(request: &LaunchRequest) -> (Option<&Choice>, Vec<Refusal>) {
     let short = request.class.annotations().get(NO_CAPACITY).map_or("", String::as_str);
     let mut scopes = BTreeSet::new();
     let mut chosen = None;

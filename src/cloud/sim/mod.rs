@@ -1,6 +1,6 @@
 //! A cloud without machines: an instance is a Node object, and a stand-in kubelet runs its pods.
 
-mod class;
+pub(crate) mod class;
 mod instance;
 mod kubelet;
 

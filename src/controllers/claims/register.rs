@@ -25,7 +25,7 @@ use crate::{
         Kind, NodeRecord,
         lifecycle::{self, DRIFTED, INITIALIZED, REGISTERED},
     },
-    explain::{self},
+    explain,
     model::{Cause, Pod, Removal, Timestamp, keys},
     state::{NeverJoined, Store, Topics},
 };

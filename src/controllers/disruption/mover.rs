@@ -16,6 +16,7 @@ use super::{
 use crate::{
     controllers::{
         claims::drain::{nodes::TAINT_DELAY, roll_call::RollCall},
+        classes::warm_up,
         runtime::{
             Env, Error,
             workers::{self, Alarm},
@@ -43,6 +44,8 @@ struct Listing {
 type Listings = Mutex<BTreeMap<String, Listing>>;
 
 pub async fn run(env: Arc<Env>) {
+    // Without its catalog a pool is not ready, which would call its moves off.
+    warm_up::wait_for_catalogs(&env).await;
     let listings = Arc::new(Listings::default());
     let due = |store: &Store, alarm: &mut Alarm| -> Vec<String> {
         let mut due = Vec::new();

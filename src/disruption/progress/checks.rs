@@ -28,6 +28,21 @@ pub fn recheck(snapshot: &Snapshot, options: &Options, planned: &Move) -> Result
     }
 }
 
+/// What would surely fail the last check, so that no replacement is waited for in vain.
+pub(super) fn early_objection(snapshot: &Snapshot, options: &Options, record: &MoveRecord) -> Option<Blocker> {
+    let survey = Survey::new(snapshot, options, Purpose::Finish);
+    let own = (0..snapshot.machines.len()).filter(|index| record.removes(&snapshot.machines[*index].facts));
+    let mut blockers =
+        own.filter_map(|index| survey.candidate(index).and_then(|one| survey.permits(&one, record.reason)).err());
+    blockers.find(|blocker| match blocker {
+        Blocker::Pod(block) => !block.may_pass(),
+        _ => matches!(
+            blocker,
+            Blocker::NodeProtected | Blocker::Never | Blocker::NotDrifted | Blocker::Empty | Blocker::NotEmpty
+        ),
+    })
+}
+
 /// The last word on a move whose machines are tainted and whose replacements are ready: the claims to delete.
 pub(super) fn last_check(snapshot: &Snapshot, options: &Options, record: &MoveRecord) -> Result<Vec<String>, Blocker> {
     let mut opened = snapshot.clone();

@@ -101,7 +101,8 @@ impl Cast<'_> {
             return Step::Mark(unmarked);
         }
         if !self.new.iter().all(|machine| machine.facts.is_up()) {
-            return Step::Wait(record.since.checked_add(circumstances.patience).ok());
+            let wait = Step::Wait(record.since.checked_add(circumstances.patience).ok());
+            return checks::early_objection(self.snapshot, &circumstances.options, record).map_or(wait, Step::CallOff);
         }
         if let Some(until) = self.waits_for_pod_budgets() {
             return Step::Wait(Some(until));

@@ -1,0 +1,163 @@
+//! No limit is passed beyond the allowance.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde_json::{Value, json};
+
+use super::{HINDSIGHT, REASONS};
+use crate::{
+    model::{InstanceType, Timestamp, keys},
+    units::{Price, Quantity},
+    world::{
+        World,
+        api::{CLAIMS, NODES, POOLS},
+        cloud::Machine,
+        json::{amounts, has_taint, is_deleted, name, text, time},
+        kubernetes::selects,
+    },
+};
+
+#[derive(Default)]
+pub struct History {
+    limits: BTreeMap<String, Enforced>,
+    /// By pool, the largest allowance since a machine of it has been leaving.
+    allowances: BTreeMap<String, usize>,
+}
+
+/// A limit that is lowered removes no node, so the old one stands until the usage is within the new.
+struct Enforced {
+    limit: Quantity,
+    since: Timestamp,
+    /// `None` for a new limit.
+    tolerated: Option<Quantity>,
+}
+
+/// One limit of a pool or a CapacityLimit.
+pub struct Limit {
+    pub owner: String,
+    pub resource: String,
+    pub amount: Quantity,
+    pub selector: Value,
+}
+
+impl Limit {
+    pub fn share_of(&self, instance_type: &InstanceType, price: Price) -> Quantity {
+        match self.resource.as_str() {
+            keys::NODES => Quantity::ONE,
+            keys::HOURLY_COST => price.as_quantity(),
+            resource => instance_type.capacity.get(resource),
+        }
+    }
+}
+
+fn pool_of(machine: &Machine) -> &str {
+    machine.labels.get(keys::NODE_POOL).map_or("", String::as_str)
+}
+
+impl World {
+    /// Without `unready-nodes`, which a node that falls silent may pass.
+    pub(super) fn limits(&self) -> Vec<Limit> {
+        let mut limits = Vec::new();
+        for plural in [POOLS, "capacitylimits"] {
+            for object in self.objects.of_kind(plural) {
+                let selector = match &object["spec"]["nodeSelector"] {
+                    _ if plural == POOLS => json!({ "matchLabels": { (keys::NODE_POOL): name(object) } }),
+                    Value::Null => json!({}),
+                    selector => selector.clone(),
+                };
+                for (resource, amount) in
+                    amounts(&object["spec"]["limits"]).iter().filter(|(name, _)| *name != keys::UNREADY_NODES)
+                {
+                    let owner = format!("{}/{}", text(&object["kind"]), name(object));
+                    limits.push(Limit { owner, resource: resource.to_owned(), amount, selector: selector.clone() });
+                }
+            }
+        }
+        limits
+    }
+
+    /// What every running instance takes of the limit, with no allowance.
+    pub(super) fn usage(&self, limit: &Limit) -> Quantity {
+        let counted = self.fleet.running(self.now()).filter(|(_, machine)| selects(&limit.selector, &machine.labels));
+        counted.fold(Quantity::ZERO, |sum, (_, machine)| sum + limit.share_of(&machine.instance_type, machine.price))
+    }
+
+    /// `launched` names a machine that has started just now.
+    pub(in crate::world) fn check_limits(&mut self, launched: Option<&str>) {
+        let (limits, now) = (self.limits(), self.now());
+        let mut earlier = std::mem::take(&mut self.ledger.limits);
+        if limits.is_empty() {
+            return;
+        }
+        let claim_of = |machine: &Machine| self.objects.named(CLAIMS, machine.instance.claim.as_deref()?);
+        let mut leaving = self
+            .fleet
+            .running(now)
+            .filter(|(node, machine)| {
+                let node = self.objects.named(NODES, node);
+                claim_of(machine).is_none_or(|claim| is_deleted(claim))
+                    || node.is_some_and(|node| is_deleted(node) || has_taint(node, keys::DISRUPTED_TAINT))
+            })
+            .map(|(_, machine)| machine.as_ref())
+            .collect::<Vec<_>>();
+        let mut history = History::default();
+        for pool in leaving.iter().map(|machine| pool_of(machine)) {
+            let known = earlier.allowances.get(pool).copied().unwrap_or(1);
+            history.allowances.entry(pool.to_owned()).or_insert_with(|| self.budget(pool, &REASONS).max(known));
+        }
+        let has_unlaunched = self.objects.of_kind(CLAIMS).any(|claim| self.machine_of(claim).is_none());
+        let launched = launched.and_then(|name| self.fleet.machines.get(name));
+
+        let mut violations = Vec::new();
+        for limit in &limits {
+            let (id, all) = (format!("the {} limit of {}", limit.resource, limit.owner), self.usage(limit));
+            let is_from_the_start = self.clock.since(self.start).as_secs() == 0;
+            let new =
+                Enforced { limit: limit.amount, since: now, tolerated: is_from_the_start.then_some(limit.amount) };
+            let mut enforced = earlier.limits.remove(&id).unwrap_or(new);
+            if enforced.limit != limit.amount {
+                enforced = Enforced {
+                    limit: limit.amount,
+                    since: now,
+                    tolerated: enforced.tolerated.map(|old| old.max(limit.amount)),
+                };
+            }
+            if now >= enforced.since + HINDSIGHT && all <= limit.amount && !has_unlaunched && !self.was_just_restored()
+            {
+                enforced.tolerated = Some(limit.amount);
+            }
+
+            let share = |machine: &Machine| {
+                if selects(&limit.selector, &machine.labels) {
+                    limit.share_of(&machine.instance_type, machine.price)
+                } else {
+                    Quantity::ZERO
+                }
+            };
+            leaving.sort_by_key(|machine| Reverse(share(machine)));
+            let mut allowances = history.allowances.clone();
+            let counted = leaving.iter().fold(all, |sum, machine| {
+                let is_excused = machine.is_doomed
+                    || claim_of(machine).is_none()
+                    || allowances.get_mut(pool_of(machine)).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+                if is_excused { sum - share(machine) } else { sum }
+            });
+            let was_planned_since = |machine: &Machine| {
+                let created = claim_of(machine).and_then(|claim| time(&claim["metadata"]["creationTimestamp"]));
+                share(machine) > Quantity::ZERO && created.is_some_and(|created| created >= enforced.since + HINDSIGHT)
+            };
+            let bound = if launched.is_some_and(|machine| was_planned_since(machine)) {
+                Some(limit.amount)
+            } else {
+                enforced.tolerated
+            };
+            if let Some(bound) = bound.filter(|bound| counted > *bound) {
+                let [counted, bound] = [counted, bound].map(|amount| amount.display_as(&limit.resource));
+                violations.push(format!("{id} is passed: {counted} of {bound}, after the allowance"));
+            }
+            history.limits.insert(id, enforced);
+        }
+        self.ledger.limits = history;
+        violations.into_iter().for_each(|violation| self.violate(violation));
+    }
+}

@@ -1,0 +1,158 @@
+//! At rest, nothing is left behind and every pod that can run does.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    model::{InstanceType, Offering, keys},
+    world::{
+        World,
+        agenda::Key,
+        api::{CLAIMS, NODES, PODS, POOLS},
+        json::{annotation, entries, has_taint, holds, is_deleted, items, labels, name, text, time},
+        kubernetes::{Pod, Site, meets, selects},
+    },
+};
+
+/// The pools that could launch a node for a pod, and those that could but for a limit.
+#[derive(Default)]
+pub struct Prospects {
+    pub open: BTreeSet<String>,
+    pub limited: BTreeSet<String>,
+}
+
+impl World {
+    pub(in crate::world) fn leftovers(&self) -> Vec<String> {
+        let (now, mut found) = (self.now(), Vec::new());
+        for (node, machine) in self.fleet.running(now) {
+            let claim = machine.instance.claim.as_deref().and_then(|claim| self.objects.named(CLAIMS, claim));
+            if claim.is_none_or(|claim| claim["status"]["providerID"] != machine.instance.provider_id)
+                && !self.has_pods(node)
+            {
+                found.push(format!("the instance of {node} has no nodeclaim"));
+            }
+        }
+        for claim in
+            self.objects.of_kind(CLAIMS).filter(|claim| !self.is_rightly_stuck(text(&claim["status"]["nodeName"])))
+        {
+            let runs = self.machine_of(claim).is_some_and(|machine| !machine.is_ending(now));
+            if !runs
+                || is_deleted(claim)
+                || !holds(claim, "Initialized")
+                || holds(claim, "DisruptionReason")
+                || annotation(claim, keys::AWAITED_PODS).is_some()
+            {
+                found.push(format!("nodeclaim {} is left half way", name(claim)));
+            }
+        }
+        for node in self
+            .objects
+            .of_kind(NODES)
+            .filter(|node| self.fleet.machines.contains_key(name(node)) && !self.is_rightly_stuck(name(node)))
+        {
+            let taints = [keys::DISRUPTED_TAINT, keys::UNREGISTERED_TAINT, keys::CORDONED_TAINT];
+            found.extend(
+                taints
+                    .into_iter()
+                    .filter(|key| has_taint(node, key))
+                    .map(|key| format!("node {} is left with the taint {key}", name(node))),
+            );
+        }
+        for pool in self.objects.of_kind(POOLS) {
+            let moves = entries(&pool["metadata"]["annotations"]).filter(|(key, _)| key.starts_with(keys::MOVE_PREFIX));
+            found.extend(moves.map(|(key, _)| format!("nodepool {} is left with {key}", name(pool))));
+            let pauses: Value =
+                serde_json::from_str(annotation(pool, keys::MOVE_BACKOFFS).unwrap_or_default()).unwrap_or_default();
+            let running = entries(&pauses).filter(|(_, pause)| time(&pause["until"]) > Some(now));
+            found.extend(
+                running.map(|(subject, pause)| format!("the moves of {subject} still fail: {}", pause["cause"])),
+            );
+        }
+        for pod in self.index.waiting() {
+            found.extend(pod.nominated.as_ref().map(|node| format!("{pod} is left nominated for {node}")));
+        }
+        for pod in self.unlike_waiting_pods() {
+            found.extend(
+                self.prospects(pod)
+                    .open
+                    .first()
+                    .map(|pool| format!("{pod} waits, though nodepool {pool} could run it")),
+            );
+        }
+        found
+    }
+
+    fn has_pods(&self, node: &str) -> bool {
+        self.index.pods_on(node).any(|pod| pod.is_live() && !pod.is_daemon())
+    }
+
+    /// Whether the node's drain waits for a pod that may not be evicted.
+    pub(super) fn is_rightly_stuck(&self, node: &str) -> bool {
+        let is_held = |pod: &Arc<Pod>| {
+            let budgets: Vec<_> =
+                self.pod_budgets(&pod.key.namespace).filter(|budget| pod.is_covered_by(budget)).collect();
+            let is_refused = budgets.len() > 1
+                || budgets.iter().map(|budget| self.health(budget)).any(|(healthy, desired)| healthy <= desired);
+            pod.is_live() && (is_refused || annotation(&pod.object, keys::DO_NOT_DISRUPT).is_some())
+        };
+        self.objects.named(NODES, node).is_some_and(|node| is_deleted(node))
+            && self.kubelet_works(node)
+            && self.index.pods_on(node).any(is_held)
+    }
+
+    pub(super) fn unlike_waiting_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let mut seen = BTreeSet::new();
+        self.index.waiting().filter(move |pod| pod.is_unschedulable && seen.insert(pod.likeness))
+    }
+
+    /// Tries the pod on an empty node of every offering of every pool.
+    pub(super) fn prospects(&self, pod: &Pod) -> Prospects {
+        let (limits, mut prospects) = (self.limits(), Prospects::default());
+        let room: Vec<_> = limits.iter().map(|limit| limit.amount - self.usage(limit)).collect();
+        let has_class = |pool: &&Arc<Value>| {
+            self.objects
+                .named("ec2nodeclasses", text(&pool["spec"]["template"]["spec"]["nodeClassRef"]["name"]))
+                .is_some_and(|class| !is_deleted(class))
+        };
+        let mut offers = Vec::new();
+        for pool in self.objects.of_kind(POOLS).filter(has_class) {
+            for instance_type in &self.catalog.instance_types {
+                offers.extend(instance_type.offerings.iter().filter_map(|offering| {
+                    Some((instance_type, offering, self.new_site(pool, instance_type, offering)?))
+                }));
+            }
+        }
+        // A spread counts every domain in which a node could be launched.
+        let sites: Vec<_> = offers.iter().map(|(.., site)| site.clone()).collect();
+        for ((instance_type, offering, site), fits) in offers.iter().zip(self.would_bind(pod, &sites)) {
+            let mut counting = limits.iter().zip(&room).filter(|(limit, _)| selects(&limit.selector, &site.labels));
+            let is_within = counting.all(|(limit, room)| {
+                let share = limit.share_of(instance_type, offering.price);
+                share <= *room || share == Default::default()
+            });
+            let pools = if is_within { &mut prospects.open } else { &mut prospects.limited };
+            pools.extend(site.labels.get(keys::NODE_POOL).filter(|_| fits).cloned());
+        }
+        prospects
+    }
+
+    /// `None` if the pool does not allow the offering.
+    fn new_site(&self, pool: &Value, instance_type: &InstanceType, offering: &Offering) -> Option<Site> {
+        let template = &pool["spec"]["template"];
+        let mut own = labels(&template["metadata"]["labels"]);
+        own.extend(self.catalog.labels_of(instance_type, &offering.zone, offering.capacity_type));
+        own.extend(
+            [(keys::NODE_POOL, name(pool)), (keys::HOSTNAME, "new")]
+                .map(|(key, value)| (key.to_owned(), value.to_owned())),
+        );
+        let mut requirements = items(&template["spec"]["requirements"]).iter();
+        requirements.all(|one| meets(one, own.get(text(&one["key"])).map(String::as_str))).then_some(())?;
+        let node = Some(Arc::new(json!({ "spec": { "taints": template["spec"]["taints"] } })));
+        let mut site = Site { node, labels: own, allocatable: instance_type.allocatable.clone(), ..Site::default() };
+        for (number, daemon) in self.daemons_for(&site).into_iter().enumerate() {
+            site.add(&Arc::new(Pod::read(&Key::new(PODS, "", &number.to_string()), &Arc::new(daemon))));
+        }
+        Some(site)
+    }
+}

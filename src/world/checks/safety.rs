@@ -1,0 +1,91 @@
+//! What the controller must never do to a claim, an instance or a pod.
+
+use serde_json::{Value, json};
+
+use crate::{
+    model::keys,
+    world::{
+        World,
+        agenda::Key,
+        api::{CLAIMS, NODES, PODS},
+        json::{annotation, is_deleted, label, name, text},
+        kubernetes::{Pod, tolerates},
+    },
+};
+
+/// The reason of the move that removes a claim, as budgets spell it.
+fn move_reason(claim: &Value) -> Option<&'static str> {
+    let removal: Value = serde_json::from_str(annotation(claim, keys::REMOVAL)?).ok()?;
+    super::REASONS.into_iter().find(|reason| reason.eq_ignore_ascii_case(text(&removal["cause"])))
+}
+
+impl World {
+    fn claim_on(&self, node: &str) -> Option<&Value> {
+        self.objects.named(CLAIMS, self.fleet.machines.get(node)?.instance.claim.as_deref()?).map(AsRef::as_ref)
+    }
+
+    fn has_deadline(&self, node: &str) -> bool {
+        self.claim_on(node)
+            .is_some_and(|claim| is_deleted(claim) && claim["spec"]["terminationGracePeriod"].is_string())
+    }
+
+    pub(in crate::world) fn check_launch(&mut self, node: &str) {
+        let claim = self.fleet.machines.get(node).and_then(|machine| machine.instance.claim.clone());
+        if self.fleet.running(self.now()).filter(|(_, machine)| machine.instance.claim == claim).count() > 1 {
+            self.violate(format!("nodeclaim {} has a second instance, {node}", claim.unwrap_or_default()));
+        }
+        self.check_limits(Some(node));
+    }
+
+    pub(in crate::world) fn check_termination(&mut self, node: &str) {
+        let disrupted = json!({ "key": keys::DISRUPTED_TAINT, "effect": "NoSchedule" });
+        let pod = self
+            .index
+            .pods_on(node)
+            .find(|pod| pod.is_ready && !pod.is_daemon() && !tolerates(pod.spec(), &disrupted))
+            .cloned();
+        let is_excused = self.objects.named(NODES, node).is_none()
+            || !self.kubelet_works(node)
+            || self.has_deadline(node)
+            || self.was_just_restored();
+        if let Some(pod) = pod.filter(|_| !is_excused) {
+            self.violate(format!("the instance of {node} is terminated under {pod}"));
+        }
+    }
+
+    pub(in crate::world) fn check_eviction(&mut self, pod: &Pod) {
+        let node = pod.node.as_deref().unwrap_or_default();
+        let is_leaving = self.claim_on(node).is_none_or(is_deleted)
+            || self.objects.named(NODES, node).is_none_or(|node| is_deleted(node));
+        if annotation(&pod.object, keys::DO_NOT_DISRUPT) == Some("true") && !pod.is_finished {
+            self.violate(format!("{pod} is evicted though it has {}", keys::DO_NOT_DISRUPT));
+        } else if !is_leaving && !self.was_just_restored() {
+            self.violate(format!("{pod} is evicted from {node}, which is not being removed"));
+        }
+    }
+
+    /// Called before the controller's deletion takes effect.
+    pub(in crate::world) fn check_deletion(&mut self, key: &Key, object: &Value) {
+        if self.was_just_restored() {
+            return;
+        }
+        if key.plural == PODS && !self.has_deadline(text(&object["spec"]["nodeName"])) {
+            self.violate(format!("pod {}/{} is deleted past its PodDisruptionBudgets", key.namespace, key.name));
+        }
+        let Some(reason) = move_reason(object).filter(|_| key.plural == CLAIMS && !is_deleted(object)) else { return };
+        let (pool, now) = (label(object, keys::NODE_POOL), self.now());
+        let is_going = |claim: &Value| {
+            is_deleted(claim)
+                && move_reason(claim).is_some()
+                && self.machine_of(claim).is_some_and(|machine| !machine.is_ending(now))
+        };
+        let (going, budget) =
+            (self.claims_of(pool).filter(|claim| is_going(claim)).count() + 1, self.budget(pool, &[reason]));
+        if going > budget {
+            self.violate(format!(
+                "the budget of nodepool {pool} is overdrawn: {} makes {going} of {budget} for {reason}",
+                name(object)
+            ));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The cloud: instances that boot, fall silent and end, and what they cost.
+
+mod account;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use account::Account;
+use tokio::sync::Notify;
+
+use super::{
+    World,
+    agenda::{Job, Key},
+    api::CLAIMS,
+    json::{items, text},
+};
+use crate::{
+    cloud::{Choice, Instance, Launch, LaunchRequest, Notice, NoticeKind, Refusal, Termination, sim::class},
+    model::{InstanceType, Labels, OutageKind, OutageScope, Taint, Timestamp, keys},
+    units::Price,
+};
+
+/// In milliseconds: from a launch to the Node, from there to Ready, and from there to devices and lifted taints.
+const BOOT: std::ops::Range<u64> = 28_000..34_000;
+const NETWORK: std::ops::Range<u64> = 8_000..12_000;
+const AGENTS: std::ops::Range<u64> = 3_000..12_000;
+/// How long a listing can miss a young instance.
+const INVISIBLE: std::ops::Range<u64> = 0..4_000;
+const SHUTDOWN: Duration = Duration::from_secs(45);
+const SPOT_WARNING: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Machine {
+    pub instance: Instance,
+    pub instance_type: Arc<InstanceType>,
+    pub price: Price,
+    /// What its kubelet registers the Node with.
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub startup_taints: Vec<String>,
+    visible: Timestamp,
+    /// `None` once it has, and for one that never will. A kubelet does not register twice.
+    pub joins: Option<Timestamp>,
+    pub ready: Timestamp,
+    pub agents: Timestamp,
+    /// From when until when its kubelet cannot be heard.
+    pub silence: Option<(Timestamp, Timestamp)>,
+    /// When it begins to shut down, which also ends its bill.
+    pub ending: Option<Timestamp>,
+    /// The cloud ends it, not the controller.
+    pub is_doomed: bool,
+}
+
+impl Machine {
+    pub fn is_ending(&self, now: Timestamp) -> bool {
+        self.ending.is_some_and(|time| time <= now)
+    }
+
+    pub fn has_ended(&self, now: Timestamp) -> bool {
+        self.ending.is_some_and(|time| time + SHUTDOWN <= now)
+    }
+
+    pub fn silent_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let silent = self.silence.filter(|(from, until)| (*from..*until).contains(&now)).map(|(from, _)| from);
+        silent.into_iter().chain(self.ending.filter(|time| *time <= now)).min()
+    }
+
+    /// The moments at which something about it changes by itself.
+    pub fn turning_points(&self) -> impl Iterator<Item = Timestamp> {
+        let ends = [self.ending, self.ending.map(|time| time + SHUTDOWN), self.silence.map(|(_, until)| until)];
+        [self.joins, Some(self.ready), Some(self.agents)].into_iter().chain(ends).flatten()
+    }
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    /// All that there have been, by node name.
+    pub machines: BTreeMap<String, Arc<Machine>>,
+    /// What each client token gave.
+    tokens: BTreeMap<String, Launch>,
+    /// By receipt, each with the time from which it can be received.
+    notices: BTreeMap<String, (Timestamp, Notice)>,
+    posted: Arc<Notify>,
+}
+
+impl Fleet {
+    pub fn running(&self, now: Timestamp) -> impl Iterator<Item = (&String, &Arc<Machine>)> {
+        self.machines.iter().filter(move |(_, machine)| !machine.is_ending(now))
+    }
+}
+
+fn node_name(provider_id: &str) -> &str {
+    provider_id.rsplit('/').next().unwrap_or_default()
+}
+
+impl World {
+    pub(super) fn machine_of(&self, claim: &serde_json::Value) -> Option<&Arc<Machine>> {
+        self.fleet.machines.get(node_name(text(&claim["status"]["providerID"])))
+    }
+
+    fn launch(&mut self, request: &LaunchRequest) -> Launch {
+        if let Some(known) = self.fleet.tokens.get(&request.token) {
+            return known.clone();
+        }
+        let (mut short, now) = (Vec::new(), self.now());
+        let mut choices = request.choices.clone();
+        choices.retain(|choice| {
+            let scope = self.faults.shortage(&choice.instance_type.name, &choice.zone, request.capacity_type, now);
+            short.extend(scope.filter(|scope| !short.contains(*scope)).cloned());
+            scope.is_none()
+        });
+        let open = LaunchRequest { choices, ..request.clone() };
+        let (choice, mut refusals) = class::choose(&open);
+        let refusal = |scope: OutageScope| Refusal {
+            kind: OutageKind::NoCapacity,
+            scope,
+            code: "InsufficientInstanceCapacity".into(),
+            detail: String::new(),
+        };
+        refusals.extend(short.into_iter().map(refusal));
+        let launch = match choice {
+            Some(choice) => Launch::Started { instance: self.start(request, choice), refusals },
+            None => Launch::Refused(refusals),
+        };
+        self.fleet.tokens.insert(request.token.clone(), launch.clone());
+        launch
+    }
+
+    fn start(&mut self, request: &LaunchRequest, Choice { instance_type, zone, price }: &Choice) -> Instance {
+        let (name, now) = (format!("n{}", self.fleet.machines.len()), self.now());
+        let instance = Instance {
+            provider_id: format!("sim:///{zone}/{name}"),
+            claim: Some(request.claim.clone()),
+            instance_type: instance_type.name.clone(),
+            zone: zone.clone(),
+            capacity_type: request.capacity_type,
+            image_id: class::image_id(&request.class),
+            subnet_id: Some(class::subnet_id(zone)),
+            security_groups: vec![class::SECURITY_GROUP.to_owned()],
+            launched: now,
+            going: false,
+        };
+        let mut labels = request.labels.clone();
+        labels.extend(self.catalog.labels_of(instance_type, zone, request.capacity_type));
+        labels.insert(keys::DO_NOT_SYNC_TAINTS.to_owned(), "true".to_owned());
+        let claim = self.objects.get(&Key::new(CLAIMS, "", &request.claim));
+        let startup_taints = claim.into_iter().flat_map(|claim| items(&claim["spec"]["startupTaints"]));
+        let startup_taints = startup_taints.map(|taint| text(&taint["key"]).to_owned()).collect();
+        let [boot, network, agents] =
+            [BOOT, NETWORK, AGENTS].map(|millis| Duration::from_millis(self.random.u64(millis)));
+        let joins = !class::never_joins(&request.class) && !self.faults.keeps_from_joining(&request.pool, now);
+        let machine = Machine {
+            instance: instance.clone(),
+            instance_type: instance_type.clone(),
+            price: *price,
+            labels,
+            taints: request.taints.clone(),
+            startup_taints,
+            visible: self.after(INVISIBLE),
+            joins: joins.then_some(now + boot),
+            ready: now + boot + network,
+            agents: now + boot + network + agents,
+            silence: None,
+            ending: None,
+            is_doomed: false,
+        };
+        self.fleet.machines.insert(name.clone(), Arc::new(machine));
+        self.agenda.add(Job::Node(name.clone()), now);
+        self.count_launch();
+        self.check_launch(&name);
+        instance
+    }
+
+    fn instances(&self, claim: Option<&str>) -> Vec<Instance> {
+        let now = self.now();
+        let listed = self.fleet.machines.values().filter(|machine| {
+            machine.visible <= now
+                && !machine.has_ended(now)
+                && (claim.is_none() || machine.instance.claim.as_deref() == claim)
+        });
+        listed.map(|machine| Instance { going: machine.is_ending(now), ..machine.instance.clone() }).collect()
+    }
+
+    fn terminate(&mut self, provider_id: &str) -> Termination {
+        let (name, now) = (node_name(provider_id), self.now());
+        match self.fleet.machines.get(name).filter(|machine| machine.visible <= now) {
+            None => Termination::NotFound,
+            Some(machine) if machine.has_ended(now) => Termination::Done,
+            Some(machine) if machine.is_ending(now) => Termination::InProgress,
+            Some(_) => {
+                self.check_termination(name);
+                self.change_machine(name, |machine| machine.ending = Some(now));
+                Termination::InProgress
+            }
+        }
+    }
+
+    pub(super) fn change_machine(&mut self, name: &str, change: impl FnOnce(&mut Machine)) {
+        if let Some(machine) = self.fleet.machines.get_mut(name) {
+            change(Arc::make_mut(machine));
+            self.agenda.add(Job::Node(name.to_owned()), self.now());
+        }
+    }
+
+    /// The cloud ends an instance: at once, or two minutes after a spot notice.
+    pub(super) fn take_back(&mut self, name: &str, warns: bool) {
+        let now = self.now();
+        self.change_machine(name, |machine| {
+            (machine.ending, machine.is_doomed) = (Some(if warns { now + SPOT_WARNING } else { now }), true)
+        });
+        if warns {
+            let notice = Notice {
+                kind: NoticeKind::SpotInterrupted,
+                instance_ids: vec![name.to_owned()],
+                sent: Some(now),
+                receipt: name.to_owned(),
+            };
+            self.fleet.notices.insert(name.to_owned(), (now, notice));
+            self.fleet.posted.notify_waiters();
+        }
+    }
+}
