@@ -108,6 +108,9 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::PricesAwaited => "the cloud's prices are still being read".to_owned(),
         Blocker::NodeBudget(budget) => node_budget_message(budget),
         Blocker::NoRoom => "not all of its pods would fit elsewhere, on existing nodes or new ones".to_owned(),
+        Blocker::Contested => {
+            "pods that are already waiting for a node would take the room of its replacement".to_owned()
+        }
         Blocker::NoSaving(floor) => format!("no other place for its pods saves more than {}", text::hourly(*floor)),
         Blocker::SpotToSpotOff => {
             "a cheaper spot node would do, but the SpotToSpotConsolidation feature gate is off".to_owned()

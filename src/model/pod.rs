@@ -187,6 +187,11 @@ impl Pod {
             && !self.shape.is_mirror()
     }
 
+    /// Its successor can have the room of any pod with a lower priority than this.
+    pub(crate) fn preempts_below(&self) -> i32 {
+        if self.never_preempts { i32::MIN } else { self.shape.priority }
+    }
+
     /// The same for the pods that a node would help no more than this one. It is stored on pools.
     pub(crate) fn pause_key(&self) -> String {
         self.volumes.iter().fold(self.shape.key(), |key, volume| format!("{key}/{}", volume.claim()))

@@ -6,10 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::{
     NewNode, Placement,
-    input::{market::breadth::Breadth, problem::Problem},
+    input::{
+        dimensions::{add, fits},
+        market::breadth::Breadth,
+        problem::Problem,
+        sets::Set,
+    },
     output::claims::{self, Roster},
     search::{
-        draft::{Draft, Waiting},
+        draft::{Draft, Node, Waiting},
         first_fit::{self, Order},
         solve::{Solver, price},
         strategy::{Strategy, Wishes},
@@ -29,6 +34,8 @@ const WORK_PER_POD_READ: u64 = 250;
 pub struct Relocation {
     pub nodes: Vec<NewNode>,
     pub existing: Vec<Placement>,
+    /// Pods that are waiting already would be bound to a new node first, and leave too little of it.
+    pub is_contested: bool,
 }
 
 pub struct WhatIf<'a> {
@@ -89,7 +96,28 @@ impl<'a> WhatIf<'a> {
             .filter(is_good)?;
         let mut roster = Roster::new(pods);
         let existing = claims::placements(problem, &draft, &mut roster);
-        Some(Relocation { nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster), existing })
+        let is_contested = draft.nodes.iter().any(|node| self.is_contested(node));
+        Some(Relocation { nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster), existing, is_contested })
+    }
+
+    fn is_contested(&self, node: &Node) -> bool {
+        let (problem, offers) = (&self.problem, &self.problem.market.offers);
+        let own = node.pods.iter().flat_map(|(seat, _)| problem.groups[seat.group].batch.pods.first());
+        let lowest = own.map(|pod| pod.preempts_below()).min();
+        let mut room = offers.room(node.deal.offer).to_vec();
+        for waiting in self.draft.waiting.iter().filter(|waiting| waiting.left > 0) {
+            let group = &problem.groups[waiting.group];
+            let is_rival = Some(group.batch.shape.priority) >= lowest
+                && offers.sets.both(node.set, group.eligible.offers) != Set::EMPTY
+                && first_fit::has_place(problem, &self.draft, &Strategy::default(), waiting.group);
+            for _ in (0..waiting.left).take_while(|_| is_rival) {
+                if !fits(&group.need, &room) {
+                    break;
+                }
+                add(&mut room, &group.need, -1);
+            }
+        }
+        !fits(&node.load, &room)
     }
 
     /// The work done so far, in the packer's units of a few nanoseconds.

@@ -73,8 +73,10 @@ impl Store {
             })
         };
         let (mut claims, mut replacements) = (Vec::new(), Vec::new());
+        let has_taints = self.nodes().any(|node| node.deletion.is_none() && node.has_taint(keys::DISRUPTED_TAINT));
+        let may_be_marked = |claim: &NodeClaim| has_taints || lifecycle::has_reached(claim, DISRUPTION_REASON);
         for claim in self.claims().filter(|claim| is_idle(claim)) {
-            claims.extend(is_marked(claim).then(|| claim.name_any()));
+            claims.extend((may_be_marked(claim) && is_marked(claim)).then(|| claim.name_any()));
             replacements.extend((lifecycle::is_held(claim) || is_needless(claim)).then(|| claim.name_any()));
         }
         (!claims.is_empty() || !replacements.is_empty()).then(|| MoveRecord {

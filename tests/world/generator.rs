@@ -245,14 +245,16 @@ impl Generator {
             .map(|text| text.as_str().unwrap().to_owned());
         match self.random.u8(..100) {
             0..30 => {
-                drop(self.script.scale(&kind, &name, self.random.usize(..if kind == "Deployment" { 14 } else { 4 })))
+                self.script.scale(&kind, &name, self.random.usize(..if kind == "Deployment" { 14 } else { 4 }));
             }
             30..40 => self.workload(),
             40..48 => {
                 self.workloads[workload]["spec"]["template"] = self.pod_template(&name);
                 self.script.apply(self.workloads[workload].clone());
             }
-            48..54 => drop(self.script.delete(&kind, &name)),
+            48..54 => {
+                self.script.delete(&kind, &name);
+            }
             54..64 => {
                 let name = self.name("job");
                 let mut template = self.pod_template(&name);
@@ -284,7 +286,9 @@ impl Generator {
                     format!("spec: {{amiFamily: AL2023, amiSelectorTerms: [{{id: ami-{:x}}}]}}", self.random.u32(..));
                 self.script.apply(merged(class("default"), &images));
             }
-            97..99 => drop(self.script.delete("NodePool", self.pools[pool]["metadata"]["name"].as_str().unwrap())),
+            97..99 => {
+                self.script.delete("NodePool", self.pools[pool]["metadata"]["name"].as_str().unwrap());
+            }
             _ => self.daemon_set(),
         }
     }

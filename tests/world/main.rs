@@ -7,3 +7,6 @@ mod manifests;
 mod scenarios;
 mod script;
 mod seeds;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -35,7 +35,7 @@ use crate::{
 
 const CONTROLLER: &str = "node.termination";
 const CONCURRENCY: usize = 200;
-const POLL: Duration = Duration::from_millis(500);
+
 const IDLE: Duration = Duration::from_secs(1);
 /// How long a claim with neither a node nor an instance is left to the garbage collector.
 const BEREFT_PAUSE: Duration = Duration::from_secs(60);
@@ -181,7 +181,7 @@ async fn follow_node(env: &Env, node: &NodeRecord, ending: &mut Ending) -> Resul
         return Ok(IDLE);
     }
     if !ending.emptying.step(env, node, None, &node_deleted()).await? {
-        return Ok(POLL);
+        return Ok(ending.emptying.pause());
     }
     release_node(env, node).await?;
     Ok(IDLE)

@@ -41,14 +41,16 @@ const LISTING_RETRY: Duration = Duration::from_secs(60);
 const POD_EVENT_GAP: Duration = Duration::from_secs(10);
 
 pub async fn run(env: Arc<Env>) {
-    let wakes = env.cluster.wakes(Topics::MACHINES | Topics::PODS);
+    let (wakes, pod_events) = (env.cluster.wakes(Topics::MACHINES), env.cluster.wakes(Topics::PODS));
     let mut listing = Arc::new(Listing::default());
     loop {
         env.cluster.until(Topics::VIEW, || env.cluster.is_fresh()).await;
-        let news = wakes.take();
+        wakes.take();
+        let news = pod_events.take();
         listing = listing.refreshed(&env).await;
         let (started, view, listed) = (Instant::now(), View::of(&env.store(), env.now()), listing.clone());
         let mut alarm = view.alarm();
+        let has_wait = view.snapshot.pools.iter().any(|pool| pool.disruption.consolidate_after > Some(Duration::ZERO));
         let work = env.seam().compute(view.snapshot.size(), move || survey(view, &listed)).await;
         let work = work.inspect_err(
             |error| tracing::error!(controller = CONTROLLER, reason = "Panic", %error, "the survey failed"),
@@ -63,11 +65,16 @@ pub async fn run(env: Arc<Env>) {
         };
         env.metrics.reconciled(CONTROLLER, started.elapsed(), succeeded);
         // A pod event may have come too soon after the last to be recorded.
-        if !succeeded || news.touch(Topics::PODS) {
+        if !succeeded || (has_wait && news.touch(Topics::PODS)) {
             alarm.has_passed(alarm.now, POD_EVENT_GAP);
         }
         sleep(gap).await;
-        wakes.news_within((started + alarm.rings_in).saturating_duration_since(Instant::now())).await;
+        let due = listing.expires.into_iter().fold(started + alarm.rings_in, Instant::min);
+        tokio::select! {
+            biased;
+            () = pod_events.news(), if has_wait => {}
+            () = wakes.news_within(due.saturating_duration_since(Instant::now())) => {}
+        }
     }
 }
 

@@ -29,11 +29,11 @@ const RETRY: Gap = Gap::new(4, 250, 2_000);
 /// After a change that only shows in reports.
 const REFRESH: Gap = Gap::new(50, 1_000, 20_000);
 /// For deadlines of waiting pods and starting nodes.
-const MOVING_TIMER: Gap = Gap::new(200, 5_000, 15_000);
+const MOVING_TIMER: Gap = Gap::new(200, 10_000, 15_000);
 /// For reminders, and the end of a back-off.
 const STUCK_TIMER: Duration = Duration::from_secs(15);
-/// Keeps the time of the last pass current, which an alert watches.
-const SETTLED_TIMER: Duration = Duration::from_secs(60);
+/// For reminders alone.
+const SETTLED_TIMER: Duration = Duration::from_secs(300);
 
 /// What a pass left behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +106,11 @@ impl Schedule {
             (None, false, Outlook::Moving) => ended + MOVING_TIMER.after(cost),
         };
         due.max(self.not_before)
+    }
+
+    /// Whether another pass would only find what the last one did.
+    pub fn is_idle(&self) -> bool {
+        self.last_pass.outlook == Outlook::Settled && !self.is_urgent && !self.has_changed
     }
 
     /// A pass has covered everything that was noted.

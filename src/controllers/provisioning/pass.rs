@@ -32,6 +32,8 @@ use crate::{
 const CONCURRENT_CREATIONS: usize = 64;
 /// A flood of changes is looked at this often.
 const COALESCE: Duration = Duration::from_millis(20);
+/// An alert watches the time of the last pass, which is renewed this often while that pass still holds.
+const HEARTBEAT: Duration = Duration::from_secs(60);
 const FAILURE_RETRY: Duration = Duration::from_secs(1);
 
 pub async fn run(env: Arc<Env>) {
@@ -46,7 +48,10 @@ pub async fn run(env: Arc<Env>) {
         schedule.note(wakes.take(), Instant::now());
         let due = schedule.due();
         if Instant::now() < due {
-            wakes.news_within(due - Instant::now()).await;
+            if schedule.is_idle() && env.cluster.can_provision() {
+                env.metrics.confirm_provisioning(env.now());
+            }
+            wakes.news_within(HEARTBEAT.min(due - Instant::now())).await;
             sleep_until(due.min(Instant::now() + COALESCE)).await;
         } else if env.cluster.can_provision() {
             provisioner.pass(&env, &mut schedule).await;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The longest that a controller sleeps, so that a wall clock which has jumped is noticed.
-pub const RESYNC: Duration = Duration::from_secs(60);
+pub const RESYNC: Duration = Duration::from_secs(300);
 /// Scans hold the store's lock, so each is followed by a gap that grows with the cluster and with the time it took.
 const SHORTEST_SCAN_GAP: Duration = Duration::from_millis(10);
 const LONGEST_SCAN_GAP: Duration = Duration::from_secs(1);

@@ -67,14 +67,17 @@ impl<'s, 'a> Consolidation<'s, 'a> {
         let floor = self.floor(set, price);
         require(floor < price, Blocker::NoSaving(floor))?;
         let ceiling = price - floor;
-        let mut relocation = self.survey.relocate(set, &self.closed, Some(ceiling)).ok_or(Blocker::NoSaving(floor))?;
+        let mut relocation = match self.survey.relocate(set, &self.closed, Some(ceiling)) {
+            Err(Blocker::NoRoom) => return Err(Blocker::NoSaving(floor)),
+            other => other?,
+        };
         replacements::narrow(self.survey, set, &mut relocation.nodes, ceiling)?;
         Ok(Move { ceiling: Some(ceiling), ..Move::relocating(Underutilized, set, relocation) })
     }
 
     /// Whether the machines' pods have a place at any price.
     pub fn has_room_for(&self, set: &[&Candidate<'_>]) -> bool {
-        self.survey.relocate(set, &self.closed, None).is_some()
+        !matches!(self.survey.relocate(set, &self.closed, None), Err(Blocker::NoRoom))
     }
 
     /// What removing these machines, which cost `price` together, must save.

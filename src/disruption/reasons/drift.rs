@@ -52,7 +52,7 @@ pub struct Drift {
 
 /// The move that replaces exactly these machines, at any price.
 pub fn replace(survey: &Survey<'_>, set: &[&Candidate<'_>], closed: &[bool]) -> Result<Move, Blocker> {
-    let relocation = survey.relocate(set, closed, None).ok_or(Blocker::NoRoom)?;
+    let relocation = survey.relocate(set, closed, None)?;
     Ok(Move::relocating(Drifted, set, relocation))
 }
 
@@ -71,7 +71,7 @@ pub fn next_batches(
     // A machine whose pods fit nowhere must not hold up those behind it.
     let movable = queue.into_iter().filter(|candidate| {
         budgets.check(&candidate.pool.name, Drifted).is_ok()
-            && survey.relocate(&[*candidate], &closed, None).is_some()
+            && survey.relocate(&[*candidate], &closed, None).is_ok()
             && budgets.take(&candidate.pool.name, Drifted).is_ok()
     });
     let mut batches = BTreeMap::<_, Vec<_>>::new();

@@ -45,6 +45,8 @@ pub enum Blocker {
     NodeBudget(BudgetUse),
     /// A pod would have no place.
     NoRoom,
+    /// Pods that are waiting already would take the room of its replacement.
+    Contested,
     /// No way to place its pods saves more than this.
     NoSaving(Price),
     SpotToSpotOff,

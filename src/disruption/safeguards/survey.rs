@@ -222,8 +222,17 @@ impl<'a> Survey<'a> {
             .collect()
     }
 
-    pub fn relocate(&self, set: &[&Candidate<'_>], closed: &[bool], ceiling: Option<Price>) -> Option<Relocation> {
-        self.what_if().without(&indices(set), closed, ceiling)
+    /// Fails with `NoRoom` if the pods have no place for less than the ceiling.
+    pub fn relocate(
+        &self,
+        set: &[&Candidate<'_>],
+        closed: &[bool],
+        ceiling: Option<Price>,
+    ) -> Result<Relocation, Blocker> {
+        let relocation = self.what_if().without(&indices(set), closed, ceiling).ok_or(Blocker::NoRoom)?;
+        // A preview leaves the pending pods to the plan that it is shown with.
+        require(!relocation.is_contested || self.purpose == Purpose::Preview, Blocker::Contested)?;
+        Ok(relocation)
     }
 
     pub fn absorbs(&self, set: &[&Candidate<'_>]) -> bool {

@@ -8,6 +8,8 @@ use crate::model::{Labels, Pool, Preference, Selector, Snapshot, Test, keys};
 /// What pods and limits ask of labels.
 #[derive(Default)]
 pub struct Interest<'a> {
+    /// Without pods to place or limits to warn of, nothing looks at any offer.
+    pub has_buyers: bool,
     terms: BTreeSet<&'a Selector>,
     /// Keys whose every value may make a difference.
     telling_keys: BTreeSet<&'a str>,
@@ -15,7 +17,9 @@ pub struct Interest<'a> {
 
 impl<'a> Interest<'a> {
     pub fn of(snapshot: &'a Snapshot, batches: &[Batch<'a>]) -> Self {
-        let mut interest = Self::default();
+        let has_limits =
+            !snapshot.capacity_limits.is_empty() || snapshot.pools.iter().any(|pool| !pool.limits.is_empty());
+        let mut interest = Self { has_buyers: has_limits || !batches.is_empty(), ..Self::default() };
         let capped = snapshot.capacity_limits.iter().flat_map(|limit| &limit.selector.0);
         let daemons = snapshot.daemons.iter().flat_map(|daemon| daemon.node_terms.requirements());
         interest.telling_keys.extend(capped.chain(daemons).map(|requirement| requirement.key.as_str()));

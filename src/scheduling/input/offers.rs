@@ -75,7 +75,9 @@ impl<'a> Offers<'a> {
         };
         for (index, pool) in snapshot.pools.iter().enumerate() {
             let first = offers.all.len();
-            offers.add_pool(index, pool, dimensions, interest);
+            if interest.has_buyers {
+                offers.add_pool(index, pool, dimensions, interest);
+            }
             offers.pools.push(offers.sets.of(first..offers.all.len()));
         }
         offers.everything = offers.sets.of(0..offers.all.len());

@@ -70,7 +70,7 @@ pub struct DisruptionGauges {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Gauges {
-    provisioning: ProvisioningGauges,
+    pub provisioning: ProvisioningGauges,
     pub drains: DrainGauges,
     pub disruption: DisruptionGauges,
     /// A counter, kept here because it too vanishes with its pool.

@@ -54,6 +54,11 @@ impl Metrics {
         Self { observing, ..Self::default() }
     }
 
+    /// What the last provisioning pass found still holds.
+    pub fn confirm_provisioning(&self, now: Timestamp) {
+        self.gauges.lock().provisioning.last_pass = now;
+    }
+
     /// At the end of every provisioning pass.
     pub fn set_provisioning(&self, provisioning: ProvisioningGauges) {
         self.gauges.lock().set_provisioning(provisioning);

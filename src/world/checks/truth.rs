@@ -64,7 +64,7 @@ impl World {
             let cpu = machines
                 .iter()
                 .fold(Quantity::ZERO, |sum, machine| sum + machine.instance_type.capacity.get(keys::CPU));
-            if status["nodes"].as_u64() != Some(machines.len() as u64)
+            if status["nodes"].as_u64().unwrap_or_default() != machines.len() as u64
                 || amounts(&status["resources"]).get(keys::CPU) != cpu
             {
                 found.push(format!(

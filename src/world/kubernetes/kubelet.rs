@@ -13,6 +13,8 @@ use crate::{
         json::{condition, duration, merge, set_condition, stamp, time},
     },
 };
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 /// Annotations of a pod: how long it takes to become ready, to finish, and to stop when it is told to.
 const STARTS_IN: &str = "sim.headroom.sh/starts-in";
@@ -48,7 +50,9 @@ impl World {
             }
         } else if !pod.is_finished {
             let bound = time(&condition(&pod.object, "PodScheduled")["lastTransitionTime"]).unwrap_or(pod.created);
-            if self.is_time(key, bound, span(STARTS_IN).unwrap_or(USUAL_DELAY)) {
+            // Its time of binding is in whole seconds, at which all pods would start together.
+            let fraction = Duration::from_millis(FxBuildHasher.hash_one(&key.name) % 1000);
+            if self.is_time(key, bound, span(STARTS_IN).unwrap_or(USUAL_DELAY).saturating_add(fraction)) {
                 let status = json!({ "phase": "Running", "startTime": stamp(self.now()) });
                 self.edit(key, |pod| {
                     merge(pod, json!({ "status": status }));

@@ -138,3 +138,18 @@ fn marks_that_an_older_release_left_are_taken_off() {
     let outcome = script.settled().clean();
     assert_eq!((outcome.times(&["keeping node"]).len(), outcome.0.launches), (1, 1));
 }
+
+#[test]
+fn no_move_gives_a_running_pods_place_to_one_that_a_limit_blocks_unless_it_can_take_it_back() {
+    for (class, moves) in [("", 0), ("priorityClassName: low", 1)] {
+        let mut script = Script::new(&PLAIN);
+        let main = medium_pool("main", "limits: {cpu: 4}");
+        script.apply(json!({ "kind": "PriorityClass", "metadata": { "name": "low" }, "value": -1 }));
+        script.apply(main.clone()).apply(deployment("web", 1, "3", ""));
+        script.at(200).apply(deployment("blocked", 1, "3", class)).at(300).apply(drifted(main));
+        let outcome = script.settled().clean();
+        assert_eq!(outcome.times(&[BEGINS]).len(), moves);
+        let is_running = |pod: &&&serde_json::Value| pod["status"]["phase"] == "Running";
+        assert_eq!(outcome.all("Pod").iter().find(is_running).unwrap()["metadata"]["labels"]["app"], "web");
+    }
+}

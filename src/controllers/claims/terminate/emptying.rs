@@ -26,6 +26,8 @@ use crate::{
     units::duration::parse_duration,
 };
 
+const POLL: Duration = Duration::from_millis(500);
+const LONGEST_POLL: Duration = Duration::from_secs(5);
 const VOLUMES_DETACHED: &str = "VolumesDetached";
 /// Detaching takes a few seconds when all is well.
 const USUAL_DETACHMENT: Duration = Duration::from_secs(10);
@@ -96,6 +98,12 @@ impl Emptying {
         let waits = status == ConditionStatus::Unknown;
         self.set_hold(env, node, claim, (waits && drained.elapsed() >= USUAL_DETACHMENT).then_some(hold));
         Ok(!waits)
+    }
+
+    /// A drain that has long been held is looked at less often.
+    pub fn pause(&self) -> Duration {
+        let held = self.closed.filter(|_| self.hold.is_some()).map(|closed| closed.elapsed());
+        (held.unwrap_or_default() / 60).clamp(POLL, LONGEST_POLL)
     }
 
     fn set_hold(&mut self, env: &Env, node: &NodeRecord, claim: Option<&NodeClaim>, hold: Option<Hold>) {

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    IDLE, POLL, age,
+    IDLE, age,
     emptying::{self, Emptying},
     release_node,
 };
@@ -68,7 +68,7 @@ impl Ending {
                 env.cluster.delete(Kind::Node, "", &node.name, &node.uid, None).await?;
             }
             if !self.emptying.step(env, node, Some(claim), &removal).await? {
-                return Ok(POLL);
+                return Ok(self.emptying.pause());
             }
         }
         self.emptying.hold = None;
