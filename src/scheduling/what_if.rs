@@ -24,6 +24,7 @@ use crate::{
     model::{Pod, Snapshot},
     units::Price,
 };
+use std::cell::RefCell;
 
 /// The search for a cheaper packing of one machine's pods, and of several machines'.
 const EFFORTS: [u64; 2] = [40_000, 1_500_000];
@@ -43,6 +44,8 @@ pub struct WhatIf<'a> {
     groups: FxHashMap<*const Pod, usize>,
     /// With the pending pods on the machines that have room for them, and only machines that are up left open.
     draft: Draft,
+    /// By the pods that needed new nodes, a price that those could not be had below.
+    too_dear: RefCell<FxHashMap<Vec<(usize, u32)>, Price>>,
 }
 
 impl<'a> WhatIf<'a> {
@@ -65,7 +68,7 @@ impl<'a> WhatIf<'a> {
         first_fit::fill(&problem, &mut draft, &Strategy::machines_only());
         draft.on_machines.clear();
         draft.closed = snapshot.machines.iter().map(|machine| !machine.facts.is_up()).collect();
-        Self { problem, groups, draft }
+        Self { problem, groups, draft, too_dear: RefCell::default() }
     }
 
     /// A place for the machines' pods on the others that are not `closed`, and on new nodes that cost less than `ceiling`.
@@ -76,6 +79,10 @@ impl<'a> WhatIf<'a> {
         if ceiling.is_some_and(|ceiling| self.must_cost(&start, ceiling)) {
             return None;
         }
+        let rest = ceiling.and_then(|_| self.rest(&start));
+        if rest.as_ref().is_some_and(|rest| self.too_dear.borrow().get(rest) >= ceiling.as_ref()) {
+            return None;
+        }
         let moving: Vec<_> =
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
         let strategy = Strategy::within(problem.market.ledger.rooms(&moving));
@@ -83,12 +90,17 @@ impl<'a> WhatIf<'a> {
         let solver = Solver::new(
             problem,
             start,
-            Strategy { wishes: Wishes::Everywhere, gathered: true, ..Strategy::default() },
+            Strategy { wishes: Wishes::Everywhere, gathered: true, ceiling, ..Strategy::default() },
             effort,
         );
         let is_good = |draft: &Draft| {
             draft.is_done() && (draft.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(draft) < ceiling))
         };
+        let is_within = (0..strategy.rooms.len()).all(|cap| !solver.unlimited.passes(&strategy.rooms, cap));
+        if is_within && !is_good(&solver.unlimited) {
+            self.too_dear.borrow_mut().extend(rest.zip(ceiling));
+            return None;
+        }
         // Limits can lower the price only by sending pods to a pool that they prefer less.
         let draft = Some(&solver)
             .filter(|solver| solver.unlimited.is_done())
@@ -153,6 +165,18 @@ impl<'a> WhatIf<'a> {
         })
     }
 
+    /// By group, the pods that no machine has room for, if their price depends on nothing else.
+    fn rest(&self, start: &Draft) -> Option<Vec<(usize, u32)>> {
+        let is_plain = |waiting: &Waiting| {
+            let group = &self.problem.groups[waiting.group];
+            group.ties.partitions.is_empty() && group.ties.wishes.is_empty() && group.circle.is_none()
+        };
+        let mut draft = start.waiting.iter().all(is_plain).then(|| start.clone())?;
+        first_fit::sort(&self.problem, &mut draft, Order::LargeFirst);
+        first_fit::fill(&self.problem, &mut draft, &Strategy::machines_only());
+        Some(draft.waiting.iter().map(|waiting| (waiting.group, waiting.left)).filter(|(_, left)| *left > 0).collect())
+    }
+
     fn emptied(&self, machines: &[usize]) -> (Draft, BTreeMap<usize, Vec<&'a Arc<Pod>>>) {
         let mut draft = self.draft.clone();
         for &machine in machines {
@@ -162,7 +186,7 @@ impl<'a> WhatIf<'a> {
         let pods = machines.iter().flat_map(|machine| &self.problem.snapshot.machines[*machine].pods);
         let pods = by_group(&self.groups, pods.filter(|pod| pod.is_reschedulable()));
         draft.waiting = waiting(&pods);
-        self.problem.spend((draft.closed.len() * (1 + pods.len())) as u64);
+        self.problem.spend((draft.closed.len() / 8 + 200 * (1 + pods.len())) as u64);
         (draft, pods)
     }
 }

@@ -72,7 +72,7 @@ impl Store {
     }
 
     pub fn claim_by_provider_id(&self, id: &str) -> Option<&Arc<NodeClaim>> {
-        self.claims_by_provider_id.names(id).find_map(|name| self.claim(name))
+        self.claims_by_provider_id.get(id).next()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<NodeRecord>> {
@@ -85,8 +85,7 @@ impl Store {
 
     /// The node with this id. If several have it, one that is ready, then the newest.
     pub fn node_by_provider_id(&self, id: &str) -> Option<&Arc<NodeRecord>> {
-        let nodes = self.nodes_by_provider_id.names(id).filter_map(|name| self.node(name));
-        nodes.max_by_key(|node| (node.ready, node.created))
+        self.nodes_by_provider_id.get(id).max_by_key(|node| (node.ready, node.created))
     }
 
     pub(crate) fn node_of(&self, claim: &NodeClaim) -> Option<&Arc<NodeRecord>> {

@@ -29,7 +29,7 @@ pub(crate) use self::{
 };
 use crate::{
     api::NodeClaim,
-    convert::Kind,
+    convert::{Kind, NodeRecord},
     model::{Catalog, Labels, Outage, Policies, Pool, Storage, Timestamp},
 };
 
@@ -67,6 +67,7 @@ pub struct Store {
     options: Options,
     revision: u64,
     node_revision: u64,
+    size_revision: u64,
     /// What has changed and has not been announced.
     news: Topics,
 
@@ -91,8 +92,8 @@ pub struct Store {
 
     // What is derived from the table.
     pod_index: pods::PodIndex,
-    nodes_by_provider_id: table::ProviderIndex,
-    claims_by_provider_id: table::ProviderIndex,
+    nodes_by_provider_id: table::ProviderIndex<NodeRecord>,
+    claims_by_provider_id: table::ProviderIndex<NodeClaim>,
     storage: Arc<Storage>,
     namespaces: Arc<BTreeMap<String, Labels>>,
     facts: Mutex<machines::FactsCache>,
@@ -105,6 +106,7 @@ impl Store {
             options,
             revision: 0,
             node_revision: 0,
+            size_revision: 0,
             news: Topics::NONE,
             table: table::Table::default(),
             deleted: table::Tombstones::default(),
@@ -149,6 +151,11 @@ impl Store {
     /// Rises with every change to a node.
     pub fn node_revision(&self) -> u64 {
         self.node_revision
+    }
+
+    /// Rises when a node reports its resources, or other ones than before.
+    pub(crate) fn size_revision(&self) -> u64 {
+        self.size_revision
     }
 
     /// False while a bound pod, a node, a claim or a disruption budget cannot be read.

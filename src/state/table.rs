@@ -1,7 +1,7 @@
 //! The containers behind the store.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
@@ -11,6 +11,7 @@ use crate::{
     convert::{Kind, Record},
     model::{Timestamp, has_passed},
 };
+use std::sync::Arc;
 
 /// Longer than any reply to a write can be under way.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(5 * 60);
@@ -103,27 +104,37 @@ impl Tombstones {
     }
 }
 
-/// Names by provider id. Two objects can share an id, as when a machine registers again under another name.
-#[derive(Default)]
-pub(super) struct ProviderIndex(FxHashMap<String, BTreeSet<String>>);
+/// Two objects can share a provider id, as when a machine registers again under another name.
+pub(super) struct ProviderIndex<T>(FxHashMap<String, Vec<(String, Arc<T>)>>);
 
-impl ProviderIndex {
-    pub fn names(&self, provider_id: &str) -> impl Iterator<Item = &String> + use<'_> {
-        self.0.get(provider_id).into_iter().flatten()
+impl<T> Default for ProviderIndex<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T> ProviderIndex<T> {
+    /// In the order of their names.
+    pub fn get(&self, provider_id: &str) -> impl Iterator<Item = &Arc<T>> + use<'_, T> {
+        self.0.get(provider_id).into_iter().flatten().map(|(_, object)| object)
     }
 
-    pub fn add(&mut self, provider_id: Option<&str>, name: &str) {
+    pub fn add(&mut self, provider_id: Option<&str>, name: &str, object: &Arc<T>) {
         if let Some(id) = provider_id {
-            self.0.entry(id.to_owned()).or_default().insert(name.to_owned());
+            let objects = self.0.entry(id.to_owned()).or_default();
+            objects.insert(
+                objects.partition_point(|(other, _)| other.as_str() < name),
+                (name.to_owned(), Arc::clone(object)),
+            );
         }
     }
 
     pub fn remove(&mut self, provider_id: Option<&str>, name: &str) {
         if let Some(id) = provider_id
-            && let Some(names) = self.0.get_mut(id)
+            && let Some(objects) = self.0.get_mut(id)
         {
-            names.remove(name);
-            if names.is_empty() {
+            objects.retain(|(other, _)| other != name);
+            if objects.is_empty() {
                 self.0.remove(id);
             }
         }

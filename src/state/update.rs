@@ -206,10 +206,10 @@ impl Store {
     fn index(&mut self, namespace: &str, name: &str, record: &mut Record) {
         match record {
             Record::Pod(pod) => self.pod_index.add(pod),
-            Record::Node(node) => self.nodes_by_provider_id.add(node.provider_id.as_deref(), name),
+            Record::Node(node) => self.nodes_by_provider_id.add(node.provider_id.as_deref(), name, node),
             Record::Claim(claim) => {
                 self.assumed.remove(name);
-                self.claims_by_provider_id.add(provider_id(claim), name);
+                self.claims_by_provider_id.add(provider_id(claim), name, claim);
             }
             Record::Class(class) => {
                 if let Some(catalog) = self.catalogs.get_mut(name) {
@@ -238,6 +238,14 @@ impl Store {
             return Change::None;
         }
         self.node_revision += u64::from(matches!((old, new), (Record::Node(_), _) | (_, Record::Node(_))));
+        self.size_revision += u64::from(match (old, new) {
+            (Record::Node(old), Record::Node(new)) => {
+                (&old.capacity, &old.allocatable, &old.provider_id)
+                    != (&new.capacity, &new.allocatable, &new.provider_id)
+            }
+
+            (_, new) => matches!(new, Record::Node(_)),
+        });
         // The first listing shows pods that came long ago.
         if self.listed.contains(&Kind::Pod) {
             for node in disturbed_nodes(as_pod(old), as_pod(new)) {

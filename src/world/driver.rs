@@ -58,6 +58,7 @@ pub enum ReplayError {
 pub fn replay(recording: &Recording, options: &Options) -> Result<Report, ReplayError> {
     let mut settings = Settings::from_flags(options.flags.iter().map(String::as_str))?;
     settings.disable_leader_election = !options.elects;
+    settings.disable_cluster_state_observability = true;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     Ok(runtime.block_on(async {
         let world = World::new(options);

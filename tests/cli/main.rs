@@ -6,6 +6,7 @@ mod input;
 mod manifests;
 mod plan;
 mod published;
+mod replay;
 mod shell;
 mod status;
 mod why;

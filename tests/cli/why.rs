@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::manifests::pool;
 use crate::{
     desk::{ask, assert_has},
     manifests::{EMPTY_NODE, blocked, open_pool, tainted_pool, web},
@@ -52,4 +53,28 @@ fn why_knows_gates_room_on_nodes_and_nodes() {
 
     let node = ask("why node/idle -o json -f", open_pool() + EMPTY_NODE).json();
     assert_eq!((&node["nodePool"], &node["hourlyCost"]), (&json!("main"), &json!(0.25)));
+}
+
+#[test]
+fn why_gives_all_that_keeps_a_node_with_its_budget_its_back_off_and_its_expiry() {
+    let pause = r#"{"nodeclaim/c1": {"strikes": 1, "until": "2999-01-01T00:00:00Z", "cause": "it timed out"}}"#;
+    let budgets = "disruption: {budgets: [{nodes: 50%}, {nodes: '0', schedule: '@daily', duration: 24h}]}";
+    let main = pool("main", "", budgets)
+        .replace("{name: main}", &format!("{{name: main, annotations: {{headroom.sh/move-backoffs: '{pause}'}}}}"));
+    let rest = "---
+apiVersion: karpenter.sh/v1
+kind: NodeClaim
+metadata: {name: c1, creationTimestamp: '2020-01-01T00:00:00Z', labels: {karpenter.sh/nodepool: main}}
+spec: {expireAfter: 876000h, requirements: [], nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}
+status: {providerID: 'aws:///z-1a/i-1'}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: db, annotations: {karpenter.sh/do-not-disrupt: 'true'}}
+spec: {nodeName: idle, containers: [{name: main, image: pause}]}
+";
+    let text = ask("why node/idle -f", [&main, EMPTY_NODE, rest].concat()).text();
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(&words, &["pod default/db has", "not tried again until 2999-01-01", "budgets[1]", "expires at 2119-"]);
+    assert!(!words.contains("can go now"), "{text}");
 }

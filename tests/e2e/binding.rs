@@ -2,6 +2,7 @@
 
 mod cost;
 mod differential;
+mod model;
 mod random;
 
 use serde_json::{Value, json};

@@ -2,9 +2,16 @@
 
 use std::{
     env, fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
 };
 
 use serde_json::{Value, json};
@@ -76,6 +83,7 @@ fn a_reader_learns_why_pods_wait_and_what_to_do() {
     status_shows_the_block(&reader);
     plan_tries_a_higher_limit(&reader);
     it_works_as_a_plugin(&reader);
+    it_works_through_a_proxy(&reader);
 
     paste(&cluster, text(&answer["fixes"][0]["command"]));
     cluster.await_running("app=web", 2);
@@ -113,6 +121,30 @@ fn it_works_as_a_plugin(reader: &Reader<'_>) {
     kubectl.args(["headroom", "why", "deploy/web", "-n", "default", "--context", "local", "--kubeconfig"]);
     kubectl.arg(&reader.kubeconfig).arg("--catalog").arg(reader.cluster.path("catalog.json"));
     assert_has(&run(&mut kubectl), &["no node is coming", "--context=local"]);
+}
+
+fn it_works_through_a_proxy(reader: &Reader<'_>) {
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, tunnels) = (proxy.local_addr().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let count = tunnels.clone();
+    thread::spawn(move || {
+        for mut client in proxy.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let target: SocketAddr = head[0].split(' ').nth(1).unwrap().parse().unwrap();
+            assert!(target.ip().is_loopback());
+            let server = TcpStream::connect(target).unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            count.fetch_add(1, Ordering::Relaxed);
+            for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+                thread::spawn(move || io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    let mut status = reader.cluster.headroom(&reader.kubeconfig);
+    status.env("HTTPS_PROXY", format!("http://{address}")).args(["status", "--catalog"]);
+    assert_has(&run(status.arg(reader.cluster.path("catalog.json"))), &["NodePool main"]);
+    assert!(tunnels.load(Ordering::Relaxed) > 0);
 }
 
 /// Runs a command line as the administrator would in a shell.

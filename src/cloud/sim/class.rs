@@ -21,7 +21,7 @@ pub(crate) const SECURITY_GROUP: &str = "sg-sim";
 const CONDITIONS: [&str; 5] =
     ["AMIsReady", "InstanceProfileReady", "SecurityGroupsReady", "SubnetsReady", condition::VALIDATION];
 
-pub(crate) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) -> EC2NodeClassStatus {
+pub(crate) fn subnets(catalog: &Catalog) -> Vec<SubnetStatus> {
     let offerings = catalog.instance_types.iter().flat_map(|instance_type| &instance_type.offerings);
     let zones: BTreeSet<&str> = offerings.map(|offering| offering.zone.as_str()).collect();
     let subnets = zones.into_iter().map(|zone| SubnetStatus {
@@ -29,13 +29,17 @@ pub(crate) fn status(class: &EC2NodeClass, catalog: &Catalog, now: Timestamp) ->
         zone: zone.to_owned(),
         zone_id: catalog.zone_id(zone).map(str::to_owned),
     });
+    subnets.collect()
+}
+
+pub(crate) fn status(class: &EC2NodeClass, subnets: Vec<SubnetStatus>, now: Timestamp) -> EC2NodeClassStatus {
     let mut conditions = class.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     conditions.retain(|known| CONDITIONS.contains(&known.type_.as_str()));
     for name in CONDITIONS {
         condition::set(&mut conditions, name, true, name, "", class.metadata.generation, now);
     }
     EC2NodeClassStatus {
-        subnets: subnets.collect(),
+        subnets,
         security_groups: vec![SecurityGroupStatus { id: SECURITY_GROUP.to_owned(), name: None }],
         amis: vec![AmiStatus { id: selected_image(class), ..AmiStatus::default() }],
         conditions,
@@ -151,12 +155,12 @@ pub(super) mod tests {
     #[test]
     fn the_status_is_stable_until_the_image_terms_change() {
         let (catalog, mut class) = (catalog(), EC2NodeClass::default());
-        let first = status(&class, &catalog, Timestamp::UNIX_EPOCH);
+        let first = status(&class, subnets(&catalog), Timestamp::UNIX_EPOCH);
         assert_eq!(first.subnets.len(), 3);
         class.status = Some(first.clone());
         let later = Timestamp::from_second(1000).unwrap();
-        assert_eq!(status(&class, &catalog, later), first);
+        assert_eq!(status(&class, subnets(&catalog), later), first);
         class.spec.ami_selector_terms.push(AmiSelectorTerm { id: Some("ami-1".to_owned()), ..Default::default() });
-        assert_ne!(status(&class, &catalog, later).amis, first.amis);
+        assert_ne!(status(&class, subnets(&catalog), later).amis, first.amis);
     }
 }

@@ -68,7 +68,7 @@ impl Cloud for Sim {
     }
 
     async fn resolve(&self, class: &EC2NodeClass) -> Result<ResolvedClass, CloudError> {
-        let status = class::status(class, &self.catalog, Timestamp::now());
+        let status = class::status(class, class::subnets(&self.catalog), Timestamp::now());
         Ok(ResolvedClass { status, catalog: Some(self.catalog.clone()) })
     }
 

@@ -43,17 +43,17 @@ pub struct Cache(Mutex<BTreeMap<String, Cached>>);
 struct Cached {
     class: Arc<EC2NodeClass>,
     catalog: Arc<Catalog>,
-    node_revision: u64,
+    size_revision: u64,
     at: Instant,
     lessons: Option<Arc<Lessons>>,
 }
 
 impl Cache {
     pub fn unstored(&self, store: &Store, class: &Arc<EC2NodeClass>) -> Option<Arc<Lessons>> {
-        let (name, node_revision) = (class.name_any(), store.node_revision());
+        let (name, size_revision) = (class.name_any(), store.size_revision());
         let catalog = store.catalog_of(&name)?;
         let mut cache = self.0.lock();
-        cache.retain(|_, held| held.node_revision == node_revision && held.at.elapsed() < CACHE_LIFE);
+        cache.retain(|_, held| held.size_revision == size_revision && held.at.elapsed() < CACHE_LIFE);
         if let Some(held) = cache.get(&name)
             && Arc::ptr_eq(&held.class, class)
             && Arc::ptr_eq(&held.catalog, &catalog)
@@ -62,7 +62,7 @@ impl Cache {
         }
         let lessons = unstored(store, class).map(Arc::new);
         let (class, at) = (class.clone(), Instant::now());
-        cache.insert(name, Cached { class, catalog, node_revision, at, lessons: lessons.clone() });
+        cache.insert(name, Cached { class, catalog, size_revision, at, lessons: lessons.clone() });
         lessons
     }
 }

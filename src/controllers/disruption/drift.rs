@@ -192,16 +192,19 @@ fn survey(view: View, listing: &Listing) -> Vec<(Arc<NodeClaim>, Work)> {
         if about.expiry().is_some_and(|expiry| expiry <= snapshot.now) {
             return Some((Arc::clone(claim), Work::Expire));
         }
-        let (pool, mut status) = (pool?, claim.status.clone()?);
+        let (pool, status) = (pool?, claim.status.as_ref()?);
         let instance = listing.instances.get(lifecycle::provider_id(claim)?).filter(|_| is_listed);
         let marked = condition::find(&status.conditions, DRIFTED).map(|drifted| drifted.reason.as_str());
         let marks = Marks {
             drift: standards.get(pool.name.as_str())?.judge(claim, instance, marked),
             consolidatable: is_consolidatable(facts, pool, snapshot.now),
-            last_pod_event: unrecorded_pod_event(*pod_event, pool, &status, snapshot.now),
+            last_pod_event: unrecorded_pod_event(*pod_event, pool, status, snapshot.now),
         };
-        marks
-            .apply(&mut status, claim.metadata.generation, snapshot.now)
+        let is_as_marked = marks.drift == Comparison::Current
+            && marked.is_none()
+            && marks.last_pod_event.is_none()
+            && marks.consolidatable == condition::is_true(&status.conditions, CONSOLIDATABLE);
+        (!is_as_marked && marks.apply(&mut status.clone(), claim.metadata.generation, snapshot.now))
             .then(|| (Arc::clone(claim), Work::Mark(marks)))
     });
     work.collect()

@@ -31,7 +31,9 @@ const REFRESH: Gap = Gap::new(50, 1_000, 20_000);
 /// For deadlines of waiting pods and starting nodes.
 const MOVING_TIMER: Gap = Gap::new(200, 10_000, 15_000);
 /// For reminders, and the end of a back-off.
-const STUCK_TIMER: Duration = Duration::from_secs(15);
+const STUCK_TIMER: Duration = Duration::from_secs(60);
+/// The same, for more pods than one pass can send events to.
+const CROWDED_TIMER: Duration = Duration::from_secs(15);
 /// For reminders alone.
 const SETTLED_TIMER: Duration = Duration::from_secs(300);
 
@@ -41,7 +43,9 @@ pub enum Outlook {
     /// No pod is pending, and no claim is waiting for its instance.
     Settled,
     /// The same, but for pods that were unschedulable before too.
-    Stuck,
+    Stuck {
+        is_crowded: bool,
+    },
     Moving,
 }
 
@@ -99,10 +103,12 @@ impl Schedule {
             // Nothing less than urgent splits a batch.
             (Some((first, latest)), ..) => first + self.batch_max.min((latest - first).saturating_add(self.batch_idle)),
             (None, true, Outlook::Moving) => ended + RETRY.after(cost),
-            (None, true, Outlook::Stuck) if self.have_machines_changed => ended + RETRY.after(cost),
+            (None, true, Outlook::Stuck { .. }) if self.have_machines_changed => ended + RETRY.after(cost),
             (None, true, _) => ended + REFRESH.after(cost),
             (None, false, Outlook::Settled) => ended + SETTLED_TIMER,
-            (None, false, Outlook::Stuck) => ended + STUCK_TIMER,
+            (None, false, Outlook::Stuck { is_crowded }) => {
+                ended + if is_crowded { CROWDED_TIMER } else { STUCK_TIMER }
+            }
             (None, false, Outlook::Moving) => ended + MOVING_TIMER.after(cost),
         };
         due.max(self.not_before)
@@ -168,7 +174,7 @@ mod tests {
     fn stuck_pods_are_retried_soon_only_when_a_machine_changes() {
         let start = Instant::now();
         let mut schedule = settled(start, Duration::ZERO);
-        schedule.passed(LastPass { ended: start, cost: SECOND / 4, outlook: Outlook::Stuck });
+        schedule.passed(LastPass { ended: start, cost: SECOND / 4, outlook: Outlook::Stuck { is_crowded: false } });
         schedule.note(Topics::PODS, start);
         assert_eq!(schedule.due(), start + SECOND * 25 / 2);
         schedule.note(Topics::NODES, start);

@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     CONTROLLER,
     batch::{LastPass, Outlook, Schedule},
-    report::{Causes, Judged, Reporter},
+    report::{Causes, Judged, POD_EVENT_BURST, Reporter},
     unbound::Unbound,
 };
 use crate::{
@@ -121,7 +121,7 @@ impl Provisioner {
         } else if snapshot.pending.is_empty() {
             Outlook::Settled
         } else if snapshot.pending.len() == before.len() && self.unschedulable == before {
-            Outlook::Stuck
+            Outlook::Stuck { is_crowded: before.len() > POD_EVENT_BURST as usize }
         } else {
             Outlook::Moving
         }

@@ -23,7 +23,7 @@ use crate::{
 
 /// As fast as events are sent, so that a changed explanation never queues behind many outdated ones.
 const POD_EVENTS_A_SECOND: u32 = 100;
-const POD_EVENT_BURST: u32 = 1_500;
+pub const POD_EVENT_BURST: u32 = 1_500;
 
 /// The objects behind a snapshot, by name.
 pub struct Judged {

@@ -49,7 +49,10 @@ const QUIET: Duration = Duration::from_millis(300);
 const MOST_ROUNDS: usize = 6;
 /// Lets the scheduler's watch of pods catch up before its watch of nodes wakes it.
 const NOMINATION_LEAD: Duration = Duration::from_millis(100);
-const TICK: Duration = Duration::from_millis(50);
+/// Between two looks at the hints, which hold the store's lock for longer the more claims there are.
+const TICK: Duration = Duration::from_millis(10);
+const TICK_PER_CLAIM: Duration = Duration::from_micros(400);
+const LONGEST_TICK: Duration = Duration::from_millis(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 type Held = (Arc<NodeClaim>, Arc<NodeRecord>);
@@ -65,11 +68,16 @@ pub async fn run(env: Arc<Env>) {
             release(&env, &releasable, &mut hints).await;
         }
         let has_failed = hints.reconcile(&env, &BTreeSet::new()).await == Round::Failed;
-        sleep(if has_failed { RETRY_PAUSE } else { TICK }).await;
-        if releasable.is_empty() && !has_failed {
-            wakes.news_within(RESYNC).await;
+        sleep(if has_failed { RETRY_PAUSE } else { tick(&env) }).await;
+        if !has_failed {
+            wakes.news_within(if releasable.is_empty() { RESYNC } else { SETTLE / 3 }).await;
         }
     }
+}
+
+fn tick(env: &Env) -> Duration {
+    let claims = env.store().claim_count().try_into().unwrap_or(u32::MAX);
+    TICK_PER_CLAIM.saturating_mul(claims).clamp(TICK, LONGEST_TICK)
 }
 
 /// The nodes that can be released, and whether others of their batches are still to come.
@@ -142,7 +150,7 @@ async fn release(env: &Env, batch: &[Held], hints: &mut Hints) {
     let rewriting = async {
         loop {
             hints.reconcile(env, &releasing).await;
-            sleep(TICK).await;
+            sleep(tick(env)).await;
         }
     };
     let lifted = tokio::select! {

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::model::{Machine, PodShape, Snapshot, Stage, keys, repelling};
 
+#[derive(Default)]
 pub struct Hosts<'a> {
     /// By machine and dimension. Never negative.
     pub free: Vec<i64>,

@@ -10,5 +10,6 @@ pub mod market;
 pub mod offers;
 pub mod problem;
 pub mod sets;
+mod shelves;
 pub mod topology;
 pub mod volumes;

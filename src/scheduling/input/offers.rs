@@ -1,6 +1,6 @@
 //! Every node that could be launched, numbered so that constraints become sets.
 
-use std::{cell::RefCell, collections::BTreeMap, ops::Range, rc::Rc, sync::Arc};
+use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -8,6 +8,7 @@ use super::{
     custom_labels::{self, Interest},
     dimensions::{self, Dimensions},
     sets::{Set, Sets},
+    shelves::Shelf,
 };
 use crate::{
     model::{
@@ -101,28 +102,24 @@ impl<'a> Offers<'a> {
             matches!(one.key.as_str(), keys::ZONE | keys::ZONE_ID | keys::CAPACITY_TYPE | keys::NODE_POOL)
                 || custom_labels::is_custom(pool, &one.key)
         });
-        let mut places = BTreeMap::<_, Vec<_>>::new();
-        let mut rooms = vec![Vec::new(); pool.catalog.instance_types.len()];
-        for (kind, instance_type) in pool.catalog.instance_types.iter().enumerate() {
-            if of_type.iter().all(|one| one.test.admits(instance_type.label(&one.key))) {
-                let attach_limit = |driver: &str| dimensions.expected_attach_limit(driver, &instance_type.name);
-                rooms[kind] = dimensions.room(&instance_type.allocatable, attach_limit);
-                for offering in &instance_type.offerings {
-                    let place = (offering.zone.as_str(), offering.capacity_type);
-                    places.entry(place).or_default().push((kind, instance_type, offering.price));
-                }
-            }
-        }
+        let shelf = Shelf::of(&pool.catalog, of_type.into_iter().cloned().collect(), dimensions);
+        let types = &pool.catalog.instance_types;
         for custom in custom_labels::variants(pool, interest).into_iter().map(Rc::new) {
-            for ((zone, capacity_type), kinds) in &places {
+            for ((zone, capacity_type), kinds) in &shelf.places {
                 let labels = site_labels(pool, &custom, zone, *capacity_type);
-                if !of_site.iter().all(|one| one.matches(&labels)) {
-                    continue;
-                }
+                let mut offerings = kinds.first().into_iter().flat_map(|(kind, _)| &types[*kind].offerings);
+                let zone = offerings.find(|offering| offering.zone == *zone).map(|offering| offering.zone.as_str());
+                let Some(zone) = zone.filter(|_| of_site.iter().all(|one| one.matches(&labels))) else { continue };
                 let offers = self.all.len()..self.all.len() + kinds.len();
-                for &(kind, instance_type, price) in kinds {
+                for &(kind, price) in kinds {
+                    let instance_type = &types[kind];
                     self.all.push(Offer { site: self.sites.len(), kind, instance_type, price });
-                    self.rooms.extend(&rooms[kind]);
+                    self.rooms.extend_from_slice(shelf.allocatable(kind));
+                    let limits = dimensions
+                        .drivers
+                        .iter()
+                        .map(|driver| dimensions.expected_attach_limit(driver, &instance_type.name));
+                    self.rooms.extend(limits.map(i64::from));
                 }
                 let (set, custom) = (self.sets.of(offers.clone()), Rc::clone(&custom));
                 self.sites.push(Site { pool: index, zone, capacity_type: *capacity_type, custom, labels, offers, set });

@@ -14,9 +14,15 @@ use super::{
     market::Market,
     offers::Offers,
     sets::Set,
-    topology::{self, Applicant, Lanes, Ties, Topology},
+    topology::{self, Applicant, Lane, Lanes, Ties, Topology},
 };
 use crate::model::{Pod, Snapshot};
+use std::cell::RefCell;
+
+const LONGEST_SHORTLIST: usize = 256;
+
+/// By lane: machines among which are all that have room for a pod, and the place of the first that has.
+pub type Shortlists = Rc<[(Rc<[usize]>, usize)]>;
 
 /// A batch of pods, and what is known of where they can go.
 pub struct Group<'a> {
@@ -44,6 +50,7 @@ pub struct Problem<'a> {
     pub groups: Vec<Group<'a>>,
     /// The work done so far, which bounds searches in place of a clock.
     pub work: Cell<u64>,
+    shortlists: RefCell<FxHashMap<(*const Lane, Vec<i64>), Shortlists>>,
 }
 
 impl<'a> Problem<'a> {
@@ -51,7 +58,11 @@ impl<'a> Problem<'a> {
         let batches = batches(pods, snapshot);
         let dimensions = Dimensions::new(snapshot, &batches);
         let market = Market::new(Offers::new(snapshot, &dimensions, &Interest::of(snapshot, &batches)));
-        let mut hosts = Hosts::new(snapshot, &dimensions);
+        let mut hosts = if market.offers.all.is_empty() && batches.is_empty() {
+            Hosts::default()
+        } else {
+            Hosts::new(snapshot, &dimensions)
+        };
 
         let eligibilities = Eligibilities::default();
         let eligibility_of = |batch: &Batch<'a>| {
@@ -95,7 +106,16 @@ impl<'a> Problem<'a> {
             },
         );
         let groups = groups.collect();
-        Self { snapshot, dimensions, market, hosts, topology, groups, work: Cell::new(0) }
+        Self {
+            snapshot,
+            dimensions,
+            market,
+            hosts,
+            topology,
+            groups,
+            work: Cell::new(0),
+            shortlists: RefCell::default(),
+        }
     }
 
     /// The machine that an unbound pod is nominated for, if that takes pods.
@@ -106,6 +126,23 @@ impl<'a> Problem<'a> {
 
     pub fn spend(&self, work: u64) {
         self.work.set(self.work.get() + work);
+    }
+
+    /// Spares each of many questions a walk over machines that are full.
+    pub fn shortlists(&self, group: &Group<'_>, lanes: &Lanes) -> Shortlists {
+        let width = group.need.len();
+        let has_room = |machine: &usize| fits(&group.need, &self.hosts.free[machine * width..][..width]);
+        let shortlist = |lane: &Lane| {
+            let few: Vec<_> = lane.machines.iter().copied().filter(has_room).take(LONGEST_SHORTLIST).collect();
+            if few.len() < LONGEST_SHORTLIST {
+                return (few.into(), 0);
+            }
+            (Rc::clone(&lane.machines), lane.machines.iter().position(has_room).unwrap_or(0))
+        };
+        let mut known = self.shortlists.borrow_mut();
+        Rc::clone(
+            known.entry((lanes.as_ptr(), group.need.clone())).or_insert_with(|| lanes.iter().map(shortlist).collect()),
+        )
     }
 
     pub fn lanes(&self, group: &Group<'_>) -> Lanes {

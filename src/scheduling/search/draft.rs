@@ -16,6 +16,8 @@ use crate::{
     units::Quantity,
 };
 
+const MACHINES_A_PAGE: usize = 128;
+
 /// What was decided for a pod on a new node. Any node that honours this can hold it, so nodes can be packed anew.
 #[derive(Debug)]
 pub struct Seat {
@@ -90,8 +92,8 @@ pub struct Waiting {
 pub struct Draft {
     /// In the order in which they are served.
     pub waiting: Vec<Waiting>,
-    /// By machine and dimension.
-    free: Vec<i64>,
+    /// By machine and dimension, in pages that copies share until they write to them.
+    free: Vec<Rc<[i64]>>,
     /// By machine.
     pub closed: Vec<bool>,
     /// A machine and a group for each pod.
@@ -108,7 +110,7 @@ impl Draft {
     pub fn new(problem: &Problem<'_>, waiting: Vec<Waiting>) -> Self {
         Self {
             waiting,
-            free: problem.hosts.free.clone(),
+            free: problem.hosts.free.chunks(MACHINES_A_PAGE * problem.dimensions.count()).map(Rc::from).collect(),
             closed: vec![false; problem.snapshot.machines.len()],
             on_machines: Vec::new(),
             nodes: Vec::new(),
@@ -119,7 +121,7 @@ impl Draft {
     }
 
     pub fn free(&self, machine: usize, dimensions: usize) -> &[i64] {
-        &self.free[machine * dimensions..][..dimensions]
+        &self.free[machine / MACHINES_A_PAGE][machine % MACHINES_A_PAGE * dimensions..][..dimensions]
     }
 
     pub fn is_done(&self) -> bool {
@@ -140,7 +142,8 @@ impl Draft {
 
     pub fn put_on_machine(&mut self, problem: &Problem<'_>, group: usize, machine: usize) {
         let (need, ties) = (&problem.groups[group].need, &problem.groups[group].ties);
-        add(&mut self.free[machine * need.len()..][..need.len()], need, -1);
+        let page = Rc::make_mut(&mut self.free[machine / MACHINES_A_PAGE]);
+        add(&mut page[machine % MACHINES_A_PAGE * need.len()..][..need.len()], need, -1);
         for &tally in ties.counted_in.iter() {
             if let Some(domain) = problem.topology.domain_of(tally, machine) {
                 self.counts.add(tally, domain, 1);

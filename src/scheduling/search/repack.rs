@@ -11,12 +11,15 @@ use super::{
     packing::{self, Bin, Filling, Item, Task},
     strategy::Strategy,
 };
-use crate::scheduling::input::{
-    dimensions::add,
-    disjoint_sets::DisjointSets,
-    market::{Deal, breadth::Breadth},
-    problem::Problem,
-    sets::Set,
+use crate::{
+    scheduling::input::{
+        dimensions::add,
+        disjoint_sets::DisjointSets,
+        market::{Deal, breadth::Breadth},
+        problem::Problem,
+        sets::Set,
+    },
+    units::Price,
 };
 
 /// In dollars. Of two packings at one price, it picks the one with fewer nodes.
@@ -224,7 +227,8 @@ impl Part {
         let task = Task::new(items, caps, bins.collect(), cells);
         let known =
             std::mem::take(&mut self.contents).into_iter().enumerate().map(|(bin, items)| Filling { bin, items });
-        let (better, work) = packing::improve(&task, known.collect(), allowance.collect(), effort);
+        let goal = strategy.ceiling.filter(|_| !strategy.spare_limits).map_or(f64::INFINITY, Price::dollars);
+        let (better, work) = packing::improve(&task, known.collect(), allowance.collect(), effort, goal);
         problem.spend(work);
 
         let everything = market.offers.everything;

@@ -16,7 +16,7 @@ use crate::{
             Deal,
             breadth::{self, Breadth},
         },
-        problem::{Group, Problem},
+        problem::{Group, Problem, Shortlists},
         sets::Set,
         topology::{Accepted, Bound, Lanes, Rule, Wish},
     },
@@ -67,6 +67,7 @@ pub struct Seating<'p, 'a> {
     accepted: Vec<Accepted>,
     lanes: Lanes,
     /// By lane.
+    shortlists: Shortlists,
     next_machine: Vec<usize>,
     /// By tier. Most pods never need them.
     stops: Option<Vec<Vec<Stop>>>,
@@ -85,7 +86,8 @@ impl<'p, 'a> Seating<'p, 'a> {
         let group = &problem.groups[index];
         let rules = group.ties.rules.iter().chain(wishes.iter().filter_map(|wish| wish.rule())).collect();
         let lanes = problem.lanes(group);
-        let (next_machine, limited) = (vec![0; lanes.len()], strategy.is_limited());
+        let shortlists = problem.shortlists(group, &lanes);
+        let (next_machine, limited) = (shortlists.iter().map(|(_, first)| *first).collect(), strategy.is_limited());
         Self {
             problem,
             strategy,
@@ -96,6 +98,7 @@ impl<'p, 'a> Seating<'p, 'a> {
             rules,
             accepted: Vec::new(),
             lanes,
+            shortlists,
             next_machine,
             stops: None,
             limited,
@@ -190,7 +193,7 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn next_machine(&mut self, draft: &Draft) -> Option<usize> {
         let mut best: Option<(i32, usize)> = None;
         for lane in 0..self.lanes.len() {
-            let rest = &self.lanes[lane].machines[self.next_machine[lane]..];
+            let rest = &self.shortlists[lane].0[self.next_machine[lane]..];
             if rest.is_empty() {
                 continue;
             }

@@ -11,7 +11,7 @@ use crate::{
         market::{Charge, Deal, Frontier, share_of},
         sets::Set,
     },
-    units::Quantity,
+    units::{Price, Quantity},
 };
 
 /// When pods' preferences count.
@@ -43,6 +43,8 @@ pub struct Strategy {
     /// Pods of different affinity circles may share a node.
     pub crowded: bool,
     pub machines_only: bool,
+    /// New nodes are of no use at this price or more, so a search that cannot get below it stops.
+    pub ceiling: Option<Price>,
     pub by_share: ByShare,
 }
 

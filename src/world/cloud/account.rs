@@ -49,7 +49,8 @@ impl Cloud for Account {
 
     async fn resolve(&self, class: &EC2NodeClass) -> Result<ResolvedClass, CloudError> {
         let resolve = |world: &mut World| {
-            let status = class::status(class, &world.catalog, world.now());
+            let subnets = world.fleet.subnets.get_or_insert_with(|| class::subnets(&world.catalog)).clone();
+            let status = class::status(class, subnets, world.now());
             ResolvedClass { status, catalog: Some(world.catalog.clone()) }
         };
         self.call("Resolve", false, resolve).await

@@ -14,6 +14,7 @@ use super::{
     json::{items, text},
 };
 use crate::{
+    api::SubnetStatus,
     cloud::{Choice, Instance, Launch, LaunchRequest, Notice, NoticeKind, Refusal, Termination, sim::class},
     model::{InstanceType, Labels, OutageKind, OutageScope, Taint, Timestamp, keys},
     units::Price,
@@ -80,6 +81,7 @@ pub struct Fleet {
     /// By receipt, each with the time from which it can be received.
     notices: BTreeMap<String, (Timestamp, Notice)>,
     posted: Arc<Notify>,
+    subnets: Option<Vec<SubnetStatus>>,
 }
 
 impl Fleet {

@@ -186,3 +186,12 @@ fn preferred_anti_affinity_is_followed_until_the_domains_run_out() {
     let outcome = Cluster::with_pool("").app("web", 5, "100m", &shy).plan();
     assert_eq!((outcome.pools().as_str(), outcome.zones().split(' ').count()), ("main:5", 3));
 }
+
+#[test]
+fn a_spread_with_an_empty_selector_counts_no_pod_and_so_blocks_none() {
+    let empty = |key: &str| format!("spread: [{{topologyKey: {key}, maxSkew: 1, labelSelector: {{}}}}]");
+    let cluster = || Cluster::with_pool("").node("n1", "main/m16/zone-a", "").running("other", "n1", "1", "");
+    for key in ["$zone", "kubernetes.io/hostname"] {
+        assert_eq!(cluster().app("web", 4, "100m", &empty(key)).plan().existing(), "n1:4");
+    }
+}

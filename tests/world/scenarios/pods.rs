@@ -29,29 +29,36 @@ fn a_pod_that_can_never_bind_is_reported_and_gets_fewer_and_fewer_nodes() {
     assert!(!outcome.times(&["could not schedule pod", "kube-scheduler did not bind it"]).is_empty());
 }
 
-/// Pods that fill their nodes exactly, of which the small ones come first, which kube-scheduler would scatter.
-fn assert_steered(main: &str, agent: Option<(&str, &str)>, sizes: [(usize, &str, u32); 2]) {
-    for seed in 0..6 {
+const RUNS: usize = 12;
+
+/// In how many runs a spare node is bought for pods that fill their nodes exactly. The small ones come first, which
+/// kube-scheduler would scatter.
+fn wasteful_runs(main: &str, agent: Option<(&str, &str)>, sizes: [(usize, &str, u32); 2], steers: bool) -> usize {
+    let is_wasteful = |seed: &usize| {
         let mut script = Script::new(&VARIED);
-        script.options.seed = seed;
+        script.options.seed = *seed as u64;
+        script.options.flags.extend((!steers).then(|| "--disable-pod-steering".to_owned()));
         script.apply(pool("main", main));
         if let Some((marker, tolerations)) = agent {
             let set = deployment("agent", 1, "10m", &format!("tolerations: {tolerations}"));
             script.apply(merged(set, &format!("{{kind: DaemonSet, metadata: {{annotations: {{{marker}}}}}}}")));
         }
-        for (second, (replicas, cpu, gpus)) in sizes.into_iter().enumerate() {
-            let mut workload = deployment(&format!("app{second}"), replicas, cpu, "");
+        for (number, (replicas, cpu, gpus)) in sizes.into_iter().enumerate() {
+            let mut workload = deployment(&format!("app{number}"), replicas, cpu, "");
             workload["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] =
                 json!(gpus);
             script.apply(workload);
         }
         let outcome = script.until(400).clean();
         assert_eq!(outcome.0.unplaced_pods, 0);
-        assert!(
-            outcome.times(&["created nodeclaim"]).iter().all(|second| *second < 20.0),
-            "seed {seed} bought a spare node"
-        );
-    }
+        outcome.times(&["created nodeclaim"]).iter().any(|second| *second > 20.0)
+    };
+    (0..RUNS).filter(is_wasteful).count()
+}
+
+#[track_caller]
+fn assert_steered(main: &str, agent: Option<(&str, &str)>, sizes: [(usize, &str, u32); 2]) {
+    assert_eq!([true, false].map(|steers| wasteful_runs(main, agent, sizes, steers)), [0, RUNS]);
 }
 
 const LARGE_GPUS: &str =

@@ -41,7 +41,7 @@ pub struct Lane {
     domains: Vec<(usize, Option<u32>)>,
     pub offers: Set,
     /// In the order in which they take pods.
-    pub machines: Vec<usize>,
+    pub machines: Rc<[usize]>,
 }
 
 impl Lane {
@@ -106,8 +106,10 @@ impl<'a> Partitions<'a> {
             let domains = partitions.iter().map(|partition| (*partition, self.domain(*partition, machine)));
             lanes.entry(domains.collect()).or_insert((Set::EMPTY, Vec::new())).1.push(machine);
         }
-        let lanes: Lanes =
-            lanes.into_iter().map(|(domains, (offers, machines))| Lane { domains, offers, machines }).collect();
+        let lanes: Lanes = lanes
+            .into_iter()
+            .map(|(domains, (offers, machines))| Lane { domains, offers, machines: machines.into() })
+            .collect();
         self.lanes.borrow_mut().insert(partitions.to_vec(), Rc::clone(&lanes));
         lanes
     }

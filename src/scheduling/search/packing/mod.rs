@@ -122,25 +122,38 @@ impl Allowance {
 }
 
 /// A packing of all items that costs less than `known` and stays within the allowance, and the work that it took.
-pub fn improve(task: &Task, known: Vec<Filling>, allowance: Vec<Quantity>, effort: u64) -> (Option<Vec<Filling>>, u64) {
+///
+/// It gives up once no packing can cost less than `goal`.
+pub fn improve(
+    task: &Task,
+    known: Vec<Filling>,
+    allowance: Vec<Quantity>,
+    effort: u64,
+    goal: f64,
+) -> (Option<Vec<Filling>>, u64) {
     let allowance = Allowance(allowance);
     let mut filler = Filler::new(task);
     let (mut best, start) = (known.clone(), task.cost(&known));
     let left: Vec<_> = task.items.iter().map(|item| item.count).collect();
-    let swept = sweep::pack(&mut filler, left.clone(), allowance.clone());
+    let all: Vec<_> = (0..task.items.len()).collect();
+    let mut values = values::fluid(task, &all, &left).of_items(task, &all);
+    let mut bound: f64 = values.iter().zip(&left).map(|(value, count)| value * f64::from(*count)).sum();
+    if bound >= goal * CLOSE_ENOUGH {
+        return (None, 20 * task.bins.len() as u64);
+    }
+    let swept = sweep::pack(&mut filler, left, allowance.clone());
     if let Some(swept) = swept.as_ref().filter(|swept| task.cost(swept) < start) {
         best.clone_from(swept);
     }
     let end = filler.work + effort;
-    let all: Vec<_> = (0..task.items.len()).collect();
-    let mut values = values::fluid(task, &all, &left).of_items(task, &all);
-    let mut bound = values.iter().zip(&left).map(|(value, count)| value * f64::from(*count)).sum();
     if task.items.len() <= MOST_ITEMS_FOR_COLUMNS && best.len() > 1 && effort > columns::least_work(task) {
         let seeds = known.into_iter().chain(swept.into_iter().flatten());
-        let found = columns::pack(&mut filler, seeds, allowance.clone(), task.cost(&best), end - effort / 3);
+        let found = columns::pack(&mut filler, seeds, allowance.clone(), task.cost(&best).min(goal), end - effort / 3);
         best = found.packing.unwrap_or(best);
         (values, bound) = (found.values, found.bound);
     }
-    search::refine(&mut filler, &mut best, allowance, &values, bound * CLOSE_ENOUGH, end);
+    if bound < goal {
+        search::refine(&mut filler, &mut best, allowance, &values, bound * CLOSE_ENOUGH, end);
+    }
     ((task.cost(&best) < start - NOISE).then_some(best), filler.work)
 }
