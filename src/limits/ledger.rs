@@ -120,8 +120,8 @@ impl<'a> Ledger<'a> {
         let claims = snapshot.machines.iter().filter_map(|machine| machine.facts.claim.as_ref());
         let replaced: BTreeSet<_> = claims.flat_map(|claim| &claim.replaces).collect();
         let mut managed: Vec<_> =
-            snapshot.machines.iter().map(|machine| &machine.facts).filter(|facts| facts.pool().is_some()).collect();
-        managed.sort_by_cached_key(|facts| {
+            snapshot.machines.iter().filter_map(|machine| Some((&machine.facts, machine.facts.pool()?))).collect();
+        managed.sort_by_cached_key(|(facts, _)| {
             let is_replaced = facts.claim.as_ref().is_some_and(|claim| replaced.contains(&claim.name));
             match facts.leaving {
                 Some(Leaving::Deleted { since, .. }) => (!is_replaced, since),
@@ -131,9 +131,9 @@ impl<'a> Ledger<'a> {
         // By move and cap, how much more would count if it were called off.
         let moves = &snapshot.ongoing.moves;
         let mut returning = vec![vec![Quantity::ZERO; ledger.caps.len()]; moves.len()];
-        for facts in managed {
+        for (facts, pool) in managed {
             if facts.leaving.is_none() || !ledger.allowances.excuse(facts) {
-                let admitted = ledger.count(facts);
+                let admitted = ledger.count(facts, pool);
                 if let Some(index) = moves.iter().position(|record| record.launches(facts) && facts.leaving.is_none()) {
                     returning[index].iter_mut().zip(admitted).for_each(|(sum, amount)| *sum -= amount);
                 }
@@ -164,18 +164,23 @@ impl<'a> Ledger<'a> {
     }
 
     /// Returns what it is admitted at, by cap.
-    fn count(&mut self, facts: &MachineFacts) -> Vec<Quantity> {
-        for index in 0..self.accounts.len() {
-            if self.accounts[index].selector.matches(&facts.labels) {
+    fn count(&mut self, facts: &MachineFacts, pool: &str) -> Vec<Quantity> {
+        let pools = &self.snapshot.pools;
+        let own = pools.iter().position(|known| known.name == pool);
+        for index in own.into_iter().chain(pools.len()..self.accounts.len()) {
+            if Some(index) == own || self.accounts[index].selector.matches(&facts.labels) {
                 let price = self.price(&self.accounts[index], facts);
                 self.accounts[index].add(&facts.capacity, price, facts.is_up());
                 self.accounts[index].stalled_nodes += usize::from(facts.overdue);
             }
         }
-        let catalog = facts.pool().and_then(|name| self.snapshot.pool(name)).map(|pool| &pool.catalog);
+        let catalog = own.map(|index| &pools[index].catalog);
         let choices = facts.claim.as_ref().and_then(|claim| claim.choices.as_ref()).filter(|_| !self.caps.is_empty());
         let picks = catalog.zip(choices).map(|(catalog, choices)| Pick::all(catalog, choices, &Resources::default()));
         let amounts = |cap: &Cap| {
+            if cap.account < pools.len() && Some(cap.account) != own {
+                return (Quantity::ZERO, Quantity::ZERO);
+            }
             let (expected, selector) = (self.share(cap, facts), &self.accounts[cap.account].selector);
             let ceiling = |name: &str| catalog.map_or(Quantity::ZERO, |catalog| catalog.ceiling(name, &cap.resource));
             let within = picks.iter().flatten().filter(|pick| pick.matches(selector, &facts.labels));

@@ -28,6 +28,7 @@ use std::cell::RefCell;
 
 /// The search for a cheaper packing of one machine's pods, and of several machines'.
 const EFFORTS: [u64; 2] = [40_000, 1_500_000];
+const EFFORT_PER_POD: u64 = 15_000;
 const WORK_PER_POD_READ: u64 = 250;
 
 /// A place for every pod.
@@ -86,7 +87,8 @@ impl<'a> WhatIf<'a> {
         let moving: Vec<_> =
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
         let strategy = Strategy::within(problem.market.ledger.rooms(&moving));
-        let effort = EFFORTS[usize::from(machines.len() > 1)];
+        let count: u64 = start.waiting.iter().map(|waiting| u64::from(waiting.left)).sum();
+        let effort = EFFORTS[usize::from(machines.len() > 1)].min(EFFORT_PER_POD * count);
         let solver = Solver::new(
             problem,
             start,

@@ -94,6 +94,9 @@ pub struct Store {
     pod_index: pods::PodIndex,
     nodes_by_provider_id: table::ProviderIndex<NodeRecord>,
     claims_by_provider_id: table::ProviderIndex<NodeClaim>,
+    /// The claims and the nodes that show any sign of a move.
+    marked_claims: BTreeSet<String>,
+    tainted_nodes: BTreeSet<String>,
     storage: Arc<Storage>,
     namespaces: Arc<BTreeMap<String, Labels>>,
     facts: Mutex<machines::FactsCache>,
@@ -123,6 +126,8 @@ impl Store {
             pod_index: pods::PodIndex::default(),
             nodes_by_provider_id: table::ProviderIndex::default(),
             claims_by_provider_id: table::ProviderIndex::default(),
+            marked_claims: BTreeSet::new(),
+            tainted_nodes: BTreeSet::new(),
             storage: Arc::default(),
             namespaces: Arc::default(),
             facts: Mutex::default(),

@@ -73,10 +73,14 @@ impl Store {
             })
         };
         let (mut claims, mut replacements) = (Vec::new(), Vec::new());
-        let has_taints = self.nodes().any(|node| node.deletion.is_none() && node.has_taint(keys::DISRUPTED_TAINT));
-        let may_be_marked = |claim: &NodeClaim| has_taints || lifecycle::has_reached(claim, DISRUPTION_REASON);
-        for claim in self.claims().filter(|claim| is_idle(claim)) {
-            claims.extend((may_be_marked(claim) && is_marked(claim)).then(|| claim.name_any()));
+        let tainted = self
+            .tainted_nodes
+            .iter()
+            .filter_map(|name| self.claim_by_provider_id(self.node(name)?.provider_id.as_deref()?));
+        let suspects: BTreeSet<_> =
+            tainted.filter_map(|claim| claim.metadata.name.as_ref()).chain(&self.marked_claims).collect();
+        for claim in suspects.into_iter().filter_map(|name| self.claim(name)).filter(|claim| is_idle(claim)) {
+            claims.extend(is_marked(claim).then(|| claim.name_any()));
             replacements.extend((lifecycle::is_held(claim) || is_needless(claim)).then(|| claim.name_any()));
         }
         (!claims.is_empty() || !replacements.is_empty()).then(|| MoveRecord {

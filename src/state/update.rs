@@ -184,8 +184,14 @@ impl Store {
         self.news |= Topics::VIEW.when(was_blinding);
         match &record {
             Record::Pod(pod) => self.pod_index.remove(pod),
-            Record::Node(node) => self.nodes_by_provider_id.remove(node.provider_id.as_deref(), name),
-            Record::Claim(claim) => self.claims_by_provider_id.remove(provider_id(claim), name),
+            Record::Node(node) => {
+                self.nodes_by_provider_id.remove(node.provider_id.as_deref(), name);
+                self.tainted_nodes.remove(name);
+            }
+            Record::Claim(claim) => {
+                self.claims_by_provider_id.remove(provider_id(claim), name);
+                self.marked_claims.remove(name);
+            }
             Record::Namespace(_) => {
                 Arc::make_mut(&mut self.namespaces).remove(name);
             }
@@ -206,10 +212,17 @@ impl Store {
     fn index(&mut self, namespace: &str, name: &str, record: &mut Record) {
         match record {
             Record::Pod(pod) => self.pod_index.add(pod),
-            Record::Node(node) => self.nodes_by_provider_id.add(node.provider_id.as_deref(), name, node),
+            Record::Node(node) => {
+                self.nodes_by_provider_id.add(node.provider_id.as_deref(), name, node);
+                self.tainted_nodes.extend(node.has_taint(keys::DISRUPTED_TAINT).then(|| name.to_owned()));
+            }
             Record::Claim(claim) => {
                 self.assumed.remove(name);
                 self.claims_by_provider_id.add(provider_id(claim), name, claim);
+                let is_marked = lifecycle::has_reached(claim, lifecycle::DISRUPTION_REASON)
+                    || lifecycle::is_held(claim)
+                    || lifecycle::replaced(claim).next().is_some();
+                self.marked_claims.extend(is_marked.then(|| name.to_owned()));
             }
             Record::Class(class) => {
                 if let Some(catalog) = self.catalogs.get_mut(name) {

@@ -34,6 +34,7 @@ const CONCURRENCY: usize = 20;
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
 /// A survey is followed by a gap this many times as long, up to [`LONGEST_GAP`].
 const GAP_FACTOR: u32 = 50;
+const CALM_FACTOR: u32 = 8;
 const LONGEST_GAP: Duration = Duration::from_secs(30);
 const LISTING_LIFE: Duration = Duration::from_secs(300);
 const LISTING_RETRY: Duration = Duration::from_secs(60);
@@ -41,12 +42,12 @@ const LISTING_RETRY: Duration = Duration::from_secs(60);
 const POD_EVENT_GAP: Duration = Duration::from_secs(10);
 
 pub async fn run(env: Arc<Env>) {
-    let (wakes, pod_events) = (env.cluster.wakes(Topics::MACHINES), env.cluster.wakes(Topics::PODS));
+    let [specs, machines, pod_events] =
+        [Topics::LIMITS | Topics::CLASSES, Topics::MACHINES, Topics::PODS].map(|topics| env.cluster.wakes(topics));
     let mut listing = Arc::new(Listing::default());
     loop {
         env.cluster.until(Topics::VIEW, || env.cluster.is_fresh()).await;
-        wakes.take();
-        let news = pod_events.take();
+        let [.., news] = [&specs, &machines, &pod_events].map(|wakes| wakes.take());
         listing = listing.refreshed(&env).await;
         let (started, view, listed) = (Instant::now(), View::of(&env.store(), env.now()), listing.clone());
         let mut alarm = view.alarm();
@@ -70,10 +71,19 @@ pub async fn run(env: Arc<Env>) {
         }
         sleep(gap).await;
         let due = listing.expires.into_iter().fold(started + alarm.rings_in, Instant::min);
+        // Only a changed spec makes a machine drift, so other news can wait for longer.
+        let other_news = async {
+            sleep((gap * CALM_FACTOR).min(LONGEST_GAP).saturating_sub(gap)).await;
+            tokio::select! {
+                biased;
+                () = pod_events.news(), if has_wait => {}
+                () = machines.news() => {}
+            }
+        };
         tokio::select! {
             biased;
-            () = pod_events.news(), if has_wait => {}
-            () = wakes.news_within(due.saturating_duration_since(Instant::now())) => {}
+            () = other_news => {}
+            () = specs.news_within(due.saturating_duration_since(Instant::now())) => {}
         }
     }
 }

@@ -27,7 +27,7 @@ const URGENT: Gap = Gap::new(1, 50, 500);
 /// After a change that may matter to a waiting pod.
 const RETRY: Gap = Gap::new(4, 250, 2_000);
 /// After a change that only shows in reports.
-const REFRESH: Gap = Gap::new(50, 1_000, 20_000);
+const REFRESH: Gap = Gap::new(200, 1_000, 20_000);
 /// For deadlines of waiting pods and starting nodes.
 const MOVING_TIMER: Gap = Gap::new(200, 10_000, 15_000);
 /// For reminders, and the end of a back-off.
@@ -164,7 +164,7 @@ mod tests {
     #[test]
     fn a_pass_that_only_refreshes_reports_is_paced_by_its_cost() {
         let start = Instant::now();
-        let mut schedule = settled(start, SECOND / 10);
+        let mut schedule = settled(start, SECOND / 40);
         assert_eq!(schedule.due(), start + SETTLED_TIMER);
         schedule.note(Topics::PODS, start);
         assert_eq!(schedule.due(), start + SECOND * 5);
@@ -176,7 +176,7 @@ mod tests {
         let mut schedule = settled(start, Duration::ZERO);
         schedule.passed(LastPass { ended: start, cost: SECOND / 4, outlook: Outlook::Stuck { is_crowded: false } });
         schedule.note(Topics::PODS, start);
-        assert_eq!(schedule.due(), start + SECOND * 25 / 2);
+        assert_eq!(schedule.due(), start + SECOND * 20);
         schedule.note(Topics::NODES, start);
         assert_eq!(schedule.due(), start + SECOND);
     }

@@ -17,7 +17,7 @@ use crate::{
 
 const CONCURRENT_WRITES: usize = 64;
 /// How often one pod is nominated. The scheduler clears the hint whenever it tries the pod before its node is open.
-const MOST_WRITES: u32 = 20;
+const MOST_WRITES: u32 = 60;
 
 /// What is remembered of one unbound pod.
 #[derive(Default)]
