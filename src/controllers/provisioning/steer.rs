@@ -50,7 +50,7 @@ const MOST_ROUNDS: usize = 6;
 /// Lets the scheduler's watch of pods catch up before its watch of nodes wakes it.
 const NOMINATION_LEAD: Duration = Duration::from_millis(100);
 /// Between two looks at the hints, which hold the store's lock for longer the more claims there are.
-const TICK: Duration = Duration::from_millis(10);
+const TICK: Duration = Duration::from_millis(25);
 const TICK_PER_CLAIM: Duration = Duration::from_micros(400);
 const LONGEST_TICK: Duration = Duration::from_millis(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -59,6 +59,7 @@ type Held = (Arc<NodeClaim>, Arc<NodeRecord>);
 
 pub async fn run(env: Arc<Env>) {
     let wakes = env.cluster.wakes(Topics::NODES | Topics::CLAIMS | Topics::UNBOUND_PODS | Topics::PLACEMENTS);
+    let attempts = env.cluster.wakes(Topics::UNBOUND_PODS);
     let (mut hints, mut gathering) = (Hints::default(), Gathering::default());
     loop {
         wakes.take();
@@ -67,9 +68,17 @@ pub async fn run(env: Arc<Env>) {
         if gathering.is_complete(names, expects_siblings, Instant::now()) {
             release(&env, &releasable, &mut hints).await;
         }
-        let has_failed = hints.reconcile(&env, &BTreeSet::new()).await == Round::Failed;
-        sleep(if has_failed { RETRY_PAUSE } else { tick(&env) }).await;
-        if !has_failed {
+        // A cleared hint makes the scheduler try every pod again, so one that is written in mid-round would start the next.
+        for _ in 0..MOST_ROUNDS {
+            attempts.take();
+            sleep(tick(&env)).await;
+            if attempts.take() == Topics::NONE {
+                break;
+            }
+        }
+        if hints.reconcile(&env, &BTreeSet::new()).await == Round::Failed {
+            sleep(RETRY_PAUSE).await;
+        } else {
             wakes.news_within(if releasable.is_empty() { RESYNC } else { SETTLE / 3 }).await;
         }
     }
