@@ -7,10 +7,11 @@ use serde_json::json;
 use super::index::Pod;
 use crate::{
     model::Timestamp,
+    units::duration::parse_duration,
     world::{
         World,
         agenda::{Job, Key},
-        json::{condition, duration, merge, set_condition, stamp, time},
+        json::{annotation, condition, duration, merge, set_condition, stamp, time},
     },
 };
 use rustc_hash::FxBuildHasher;
@@ -50,9 +51,7 @@ impl World {
             }
         } else if !pod.is_finished {
             let bound = time(&condition(&pod.object, "PodScheduled")["lastTransitionTime"]).unwrap_or(pod.created);
-            // Its time of binding is in whole seconds, at which all pods would start together.
-            let fraction = Duration::from_millis(FxBuildHasher.hash_one(&key.name) % 1000);
-            if self.is_time(key, bound, span(STARTS_IN).unwrap_or(USUAL_DELAY).saturating_add(fraction)) {
+            if self.is_time(key, bound, start_delay(&pod)) {
                 let status = json!({ "phase": "Running", "startTime": stamp(self.now()) });
                 self.edit(key, |pod| {
                     merge(pod, json!({ "status": status }));
@@ -89,4 +88,13 @@ impl World {
             set_condition(pod, json!({ "type": "Ready", "status": "False" }));
         });
     }
+}
+
+/// `starts-in` is a duration, or a range such as `10s..30s` in which the pod's random name picks.
+fn start_delay(pod: &Pod) -> Duration {
+    let mut ends = annotation(&pod.object, STARTS_IN).unwrap_or_default().split("..").map(parse_duration);
+    let least = ends.next().and_then(Result::ok).unwrap_or(USUAL_DELAY);
+    // The time of binding is in whole seconds, at which all pods would start together.
+    let spread = ends.next().and_then(Result::ok).unwrap_or_default().saturating_sub(least).max(Duration::from_secs(1));
+    least.saturating_add(spread / 1000 * (FxBuildHasher.hash_one(&pod.key.name) % 1000) as u32)
 }

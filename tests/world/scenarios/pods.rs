@@ -41,7 +41,11 @@ fn wasteful_runs(main: &str, agent: Option<(&str, &str)>, sizes: [(usize, &str, 
         script.apply(pool("main", main));
         if let Some((marker, tolerations)) = agent {
             let set = deployment("agent", 1, "10m", &format!("tolerations: {tolerations}"));
-            script.apply(merged(set, &format!("{{kind: DaemonSet, metadata: {{annotations: {{{marker}}}}}}}")));
+            let pulls_image = "spec: {template: {metadata: {annotations: {sim.headroom.sh/starts-in: 5s..25s}}}}";
+            script.apply(merged(
+                set,
+                &format!("{{kind: DaemonSet, metadata: {{annotations: {{{marker}}}}}, {pulls_image}}}"),
+            ));
         }
         for (number, (replicas, cpu, gpus)) in sizes.into_iter().enumerate() {
             let mut workload = deployment(&format!("app{number}"), replicas, cpu, "");
