@@ -11,6 +11,8 @@ mod controllers;
 mod convert;
 pub mod disruption;
 mod explain;
+#[cfg(test)]
+mod fuzz;
 pub mod input;
 pub mod limits;
 pub mod model;

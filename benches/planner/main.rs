@@ -5,6 +5,7 @@
 
 mod first_fit;
 mod settling;
+mod shapes;
 mod workloads;
 
 use std::{cell::LazyCell, env, fs, path::Path, sync::Arc, time::Duration};
@@ -19,6 +20,7 @@ use headroom::{
     state::{Mode, Options, Store},
 };
 
+use serde_json::Value;
 use workloads::{LARGE, MIXES, RUNNING, Workload};
 
 /// The binary's allocator, so that the times are the ones that users get.
@@ -46,8 +48,15 @@ fn main() {
     if !costs.is_empty() {
         println!("\n{COST_HEADING}\n{}", costs.join("\n"));
     }
-    // Settling is about cost and evictions, so each mix runs once and outside criterion.
-    if env::args().skip(1).all(|argument| argument == "--bench" || argument == "settling") {
+    // These are about cost and evictions, so each runs once and outside criterion.
+    let is_asked = |name: &str| env::args().skip(1).all(|argument| argument == "--bench" || argument == name);
+    if is_asked("shapes") {
+        println!("\n{}", shapes::HEADING);
+        for count in [10, 50, 100, 200, 500, 2_000] {
+            println!("{}", shapes::row(count, &load("shapes", &workloads::shapes(count), &catalog)));
+        }
+    }
+    if is_asked("settling") {
         println!("\n{}", settling::HEADING);
         for workload in &MIXES {
             println!("{}", settling::row(workload.name, &snapshot(workload, &catalog)));
@@ -99,16 +108,19 @@ fn quick_group<'a>(criterion: &'a mut Criterion, name: &str) -> BenchmarkGroup<'
 }
 
 /// YAML in block style, as people have it.
-fn text(workload: &Workload, catalog: &Catalog) -> String {
-    let manifests = (workload.manifests)(catalog);
+fn text(manifests: &[Value]) -> String {
     let documents: Vec<_> = manifests.iter().map(|object| serde_yaml::to_string(object).expect("plain data")).collect();
     documents.join("---\n")
 }
 
 fn snapshot(workload: &Workload, catalog: &Arc<Catalog>) -> Snapshot {
+    load(workload.name, &(workload.manifests)(catalog), catalog)
+}
+
+fn load(name: &str, manifests: &[Value], catalog: &Arc<Catalog>) -> Snapshot {
     let options = Options { mode: Mode::Files, policies: Policies::default(), registration_timeout: Duration::MAX };
     let mut store = Store::new(options, Arc::clone(catalog));
-    let manifests = Manifests::parse(workload.name, &text(workload, catalog)).expect("valid manifests");
+    let manifests = Manifests::parse(name, &text(manifests)).expect("valid manifests");
     manifests.load_into(&mut store, Timestamp::UNIX_EPOCH).expect("manifests of a sane size");
     store.snapshot(Timestamp::UNIX_EPOCH)
 }
@@ -117,7 +129,7 @@ fn dump(folder: &Path, catalog: &Catalog) {
     fs::create_dir_all(folder).expect("a folder to write to");
     for workload in MIXES.iter().chain(&LARGE).chain(&[RUNNING]) {
         let file = folder.join(format!("{}.yaml", workload.name));
-        fs::write(&file, text(workload, catalog)).expect("a file to write to");
+        fs::write(&file, text(&(workload.manifests)(catalog))).expect("a file to write to");
         println!("{}", file.display());
     }
 }

@@ -132,6 +132,14 @@ fn all_different(pods: usize) -> Vec<Value> {
     with_apps(general(), pods, |rng, _, number| (1, pod_spec(rng.u32(50..3000), 128 + number as u32)))
 }
 
+/// 10,000 pods of so many sizes, from a quarter of a core to 40, with 1 to 7 GiB a core.
+pub fn shapes(count: usize) -> Vec<Value> {
+    with_apps(general(), count, |rng, _, _| {
+        let millicores = 250.0 * 160_f64.powf(rng.f64());
+        (10_000 / count, pod_spec(millicores as u32, (millicores * (1.0 + 6.0 * rng.f64())) as u32))
+    })
+}
+
 fn batch() -> Vec<Value> {
     with_apps(general(), 14, |rng, _, _| {
         let cores = pick(rng, &[2, 4, 6, 8, 12, 15, 30]);

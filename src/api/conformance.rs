@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::patterns;
-use super::rules::{self, items};
+use super::{
+    patterns,
+    rules::{self, items},
+};
 
 /// Something wrong with one field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,4 +83,35 @@ fn passed_bound(amount: f64, least: &Value, most: &Value) -> Option<String> {
     } else {
         most.as_f64().is_some_and(|most| amount > most).then(|| format!("at most {most}"))
     }
+}
+
+/// Removes the fields that the API server would prune, and adds their paths to `pruned`.
+pub(super) fn prune(path: &str, value: &mut Value, schema: &Value, pruned: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                prune(&format!("{path}[{index}]"), item, &schema["items"], pruned);
+            }
+        }
+        // Karpenter's newest CRD leaves the kubelet's fields open.
+        Value::Object(fields) if schema["properties"].is_object() && path != "spec.kubelet" => {
+            fields.retain(|name, field| {
+                let path = format!("{path}.{}", name.escape_debug());
+                let known = schema["properties"].get(name);
+                match known {
+                    Some(schema) => prune(&path, field, schema, pruned),
+                    None => pruned.push(path),
+                }
+                known.is_some()
+            })
+        }
+        _ => {}
+    }
+}
+
+/// The path at which the schema does have a field of this name.
+pub(super) fn home_of(name: &str, path: &str, schema: &Value) -> Option<String> {
+    let fields = schema["properties"].as_object()?;
+    let own = fields.contains_key(name).then(|| format!("{path}.{name}"));
+    own.or_else(|| fields.iter().find_map(|(field, schema)| home_of(name, &format!("{path}.{field}"), schema)))
 }

@@ -10,10 +10,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use super::conformance::Fault;
-use super::conformance::Findings;
-use super::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool, NodeRequirement, crds, patterns};
-use crate::model::keys;
-use crate::units::duration::parse_duration;
+use super::{
+    CapacityLimit, EC2NodeClass, NodeClaim, NodePool, NodeRequirement,
+    conformance::{self, Findings},
+    crds, patterns,
+};
+use crate::{model::keys, units::duration::parse_duration};
 
 /// A kind that can be validated.
 pub trait Validate: HasSpec<Spec: Serialize> {
@@ -82,6 +84,17 @@ pub fn unsupported<K: Validate>(object: &K) -> Option<String> {
 /// The first field of a `spec` of this kind that the schema does not list.
 pub fn unknown_field<K: Validate>(spec: &Value) -> Option<String> {
     check::<K>(spec).unknown.into_iter().next()
+}
+
+/// Drops from a `spec` what the API server would. Returns each such field's path, and where one of its name belongs.
+pub fn prune<K: Validate>(spec: &mut Value) -> Vec<(String, Option<String>)> {
+    let mut pruned = Vec::new();
+    conformance::prune("spec", spec, K::schema(), &mut pruned);
+    let with_home = |path: String| {
+        let home = path.rsplit('.').next().and_then(|name| conformance::home_of(name, "spec", K::schema()));
+        (path, home)
+    };
+    pruned.into_iter().map(with_home).collect()
 }
 
 fn check<K: Validate>(spec: &Value) -> Findings {

@@ -5,18 +5,27 @@ use std::{collections::BTreeSet, sync::Arc};
 use crate::{
     api::EC2NodeClass,
     cloud::ec2::{ShapeSettings, builtin_catalog},
-    convert::NodeRecord,
-    model::{Zone, keys},
+    convert::{NodeRecord, selector_of},
+    model::{NodeTerms, Requirement, Test, Zone, keys},
     state::Store,
 };
+use std::collections::BTreeMap;
 
 /// Gives every class that a pool names the built-in instance types. One that does not exist gets a default class's.
 pub fn set_builtin(store: &mut Store, shapes: &ShapeSettings) {
     let nodes: Vec<_> = store.nodes().cloned().collect();
     let names: BTreeSet<_> = store.pools().map(|pool| pool.spec.template.spec.node_class_ref.name.clone()).collect();
-    let requirements = store.pools().flat_map(|pool| &pool.spec.template.spec.requirements);
-    let zonal = requirements.filter(|written| keys::canonical(&written.key) == keys::ZONE && written.operator == "In");
-    let presumed = presumed_zones(zonal.flat_map(|written| &written.values).map(String::as_str));
+    let by_pools: Vec<_> =
+        store.pools().flat_map(|pool| selector_of(&pool.spec.template.spec.requirements).0).collect();
+    let storage = store.storage();
+    let of_storage = storage
+        .volumes
+        .values()
+        .map(|volume| &volume.node_terms)
+        .chain(storage.classes.values().map(|class| &class.node_terms));
+    let by_pods =
+        store.unbound_pods().map(|pod| &pod.shape.node_terms).chain(of_storage).flat_map(NodeTerms::requirements);
+    let presumed = presumed_zones(by_pools.iter(), false).or_else(|| presumed_zones(by_pods, true)).unwrap_or_default();
     for name in names {
         let class = store.class(&name).map(Arc::as_ref);
         let seen = zones_of(class, &nodes);
@@ -25,17 +34,31 @@ pub fn set_builtin(store: &mut Store, shapes: &ShapeSettings) {
     }
 }
 
-/// For when no subnet or node shows where the cluster is: the zones that pools name, and their region's first three.
-fn presumed_zones<'a>(named: impl Iterator<Item = &'a str>) -> Vec<Zone> {
-    let mut names = BTreeSet::new();
-    for name in named {
-        let region = name.strip_suffix(|letter: char| letter.is_ascii_lowercase());
-        if let Some(region) = region.filter(|region| region.ends_with(|digit: char| digit.is_ascii_digit())) {
-            names.insert(name.to_owned());
-            names.extend(['a', 'b', 'c'].map(|letter| format!("{region}{letter}")));
+/// For when no subnet or node shows where the cluster is: the zones that are named, and their region's first three.
+///
+/// With `are_guesses` only the region that is named most counts, so that one pod's slip stays a slip.
+fn presumed_zones<'a>(requirements: impl Iterator<Item = &'a Requirement>, are_guesses: bool) -> Option<Vec<Zone>> {
+    let mut regions = BTreeMap::<&str, Vec<&String>>::new();
+    for Requirement { key, test } in requirements.filter(|one| matches!(one.key.as_str(), keys::ZONE | keys::REGION)) {
+        let Test::In(values) = test else { continue };
+        for name in values {
+            let region = if key == keys::REGION {
+                Some(name.as_str())
+            } else {
+                name.strip_suffix(|letter: char| letter.is_ascii_lowercase())
+            };
+            if let Some(region) = region.filter(|region| region.ends_with(|digit: char| digit.is_ascii_digit())) {
+                regions.entry(region).or_default().push(name);
+            }
         }
     }
-    names.into_iter().map(|name| Zone { name, id: None }).collect()
+    let commonest = *regions.iter().max_by_key(|(_, named)| named.len())?.0;
+    let mut names = BTreeSet::new();
+    for (region, named) in regions.into_iter().filter(|(region, _)| !are_guesses || *region == commonest) {
+        names.extend(named.into_iter().filter(|name| *name != region).cloned());
+        names.extend(['a', 'b', 'c'].map(|letter| format!("{region}{letter}")));
+    }
+    Some(names.into_iter().map(|name| Zone { name, id: None }).collect())
 }
 
 /// Those of a class's subnets and its nodes; for a class with neither, those of every node.
@@ -66,7 +89,11 @@ mod tests {
 
     #[test]
     fn pools_show_the_region_when_nothing_else_does() {
-        let zones = presumed_zones(["us-west-2d", "nowhere"].into_iter());
+        let named = Requirement {
+            key: keys::ZONE.to_owned(),
+            test: Test::In(["us-west-2d", "nowhere"].map(String::from).into()),
+        };
+        let zones = presumed_zones([&named].into_iter(), false).unwrap();
         let names: Vec<_> = zones.iter().map(|zone| zone.name.as_str()).collect();
         assert_eq!(names, ["us-west-2a", "us-west-2b", "us-west-2c", "us-west-2d"]);
     }

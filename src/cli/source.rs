@@ -135,7 +135,16 @@ impl View {
         let store = &self.store;
         let mut warnings = explain::unsupported_pods(store.pods().map(Arc::as_ref));
         for pool in &self.snapshot.pools {
-            warnings.extend(store.pool(&pool.name).into_iter().flat_map(|object| explain::pool_warnings(object, pool)));
+            warnings.extend(
+                store
+                    .pool(&pool.name)
+                    .into_iter()
+                    .flat_map(|object| explain::pool_warnings(object, pool, self.snapshot.now)),
+            );
+        }
+        for report in &self.plan.reports {
+            let (kind, name) = (explain::source_kind(&report.source), report.source.name());
+            warnings.extend(explain::idle_limits(&report.limits).map(|clause| format!("{kind} {name}: {clause}")));
         }
         warnings.extend(store.classes().flat_map(|class| explain::refused_object(&**class)));
         warnings.extend(store.capacity_limits().flat_map(|limit| explain::refused_object(&**limit)));

@@ -28,6 +28,7 @@ const CONNECTION_SLACK: Duration = Duration::from_secs(10);
 /// A resumed watch is trusted once it has had this long to deliver its backlog or to expire.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
 const MISSING_CRD_PAUSE: Duration = Duration::from_secs(5);
 
 /// How far the watches have come.
@@ -168,6 +169,7 @@ impl Watcher<'_> {
         self.version = match listed {
             // This CRD is optional, and may be installed later.
             Err(error) if error.is_not_found() && kind == Kind::CapacityLimit => None,
+            Err(error) if error.code() == Some(403) && kind.is_optional() => None,
             listed => Some(listed?),
         };
         cluster.store().end_relist(kind, cluster.now());
@@ -176,7 +178,7 @@ impl Watcher<'_> {
             cluster.subscribers.announce(Topics::VIEW);
         }
         if self.version.is_none() {
-            sleep(MISSING_CRD_PAUSE).await;
+            sleep(if kind.is_optional() { FORBIDDEN_PAUSE } else { MISSING_CRD_PAUSE }).await;
         }
         Ok(())
     }

@@ -10,6 +10,8 @@ pub enum Kind {
     PersistentVolumeClaim,
     StorageClass,
     CsiNode,
+    CsiDriver,
+    CsiStorageCapacity,
     VolumeAttachment,
     PodDisruptionBudget,
     NodePool,
@@ -26,7 +28,7 @@ pub enum Kind {
 
 impl Kind {
     /// The kinds that the controller follows.
-    pub const WATCHED: [Self; 14] = [
+    pub const WATCHED: [Self; 16] = [
         Self::Pod,
         Self::Node,
         Self::Namespace,
@@ -35,6 +37,8 @@ impl Kind {
         Self::PersistentVolumeClaim,
         Self::StorageClass,
         Self::CsiNode,
+        Self::CsiDriver,
+        Self::CsiStorageCapacity,
         Self::VolumeAttachment,
         Self::PodDisruptionBudget,
         Self::NodePool,
@@ -63,12 +67,18 @@ impl Kind {
         self.names().2
     }
 
+    /// Whether all works without it, as it must under a role that was written before the kind was read.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::CsiDriver | Self::CsiStorageCapacity)
+    }
+
     pub fn is_namespaced(self) -> bool {
         matches!(
             self,
             Self::Pod
                 | Self::DaemonSet
                 | Self::PersistentVolumeClaim
+                | Self::CsiStorageCapacity
                 | Self::PodDisruptionBudget
                 | Self::Deployment
                 | Self::StatefulSet
@@ -87,6 +97,8 @@ impl Kind {
             Self::PersistentVolumeClaim => ("PersistentVolumeClaim", "v1", "persistentvolumeclaims"),
             Self::StorageClass => ("StorageClass", "storage.k8s.io/v1", "storageclasses"),
             Self::CsiNode => ("CSINode", "storage.k8s.io/v1", "csinodes"),
+            Self::CsiDriver => ("CSIDriver", "storage.k8s.io/v1", "csidrivers"),
+            Self::CsiStorageCapacity => ("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities"),
             Self::VolumeAttachment => ("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments"),
             Self::PodDisruptionBudget => ("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
             Self::NodePool => ("NodePool", "karpenter.sh/v1", "nodepools"),

@@ -33,7 +33,7 @@ pub(crate) use workload::WorkloadRecord;
 
 use crate::{
     api::{NodeClaim, validate::Fault},
-    model::{Labels, Pod, PodBudget, PodShape, StorageClass, Volume, VolumeClaim},
+    model::{Labels, Pod, PodBudget, PodShape, StorageCapacity, StorageClass, Volume, VolumeClaim},
 };
 
 /// The namespace of an object that names none.
@@ -96,6 +96,9 @@ pub(crate) enum Record {
     VolumeClaim(Arc<VolumeClaim>),
     StorageClass(Arc<StorageClass>),
     AttachLimits(Arc<BTreeMap<String, u32>>),
+    /// Whether kube-scheduler heeds its capacities.
+    Driver(bool),
+    StorageCapacity(Arc<StorageCapacity>),
     Attachment(Arc<Attachment>),
     PodBudget(Arc<PodBudget>),
     Pool(Arc<PoolRecord>),
@@ -119,6 +122,8 @@ pub(crate) fn record(kind: Kind, object: &Value) -> Result<Record, Invalid> {
         Kind::PersistentVolumeClaim => Record::VolumeClaim(Arc::new(storage::claim(object)?)),
         Kind::StorageClass => Record::StorageClass(Arc::new(storage::class(object)?)),
         Kind::CsiNode => Record::AttachLimits(Arc::new(storage::attach_limits(object)?)),
+        Kind::CsiDriver => Record::Driver(storage::tracks_capacity(object)?),
+        Kind::CsiStorageCapacity => Record::StorageCapacity(Arc::new(storage::capacity(object)?)),
         Kind::VolumeAttachment => Record::Attachment(Arc::new(storage::attachment(object)?)),
         Kind::PodDisruptionBudget => Record::PodBudget(Arc::new(pod_budget::pod_budget(object)?)),
         Kind::NodePool => custom::pool(object)?,

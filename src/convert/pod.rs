@@ -131,7 +131,12 @@ pub(super) fn build(metadata: Metadata, spec: &PodSpec, status: &PodStatus, work
         volumes: Vec::new(),
         node_name: non_empty(&spec.node_name),
         nominated_node: non_empty(&status.nominated_node_name),
-        phase: phase(&status.phase),
+        // Only a pod from a file has no phase.
+        phase: if status.phase.is_empty() && !spec.node_name.is_empty() {
+            Phase::Running
+        } else {
+            phase(&status.phase)
+        },
         ready: wire::holds(&status.conditions, "Ready") == Some(true),
         gated: !spec.scheduling_gates.is_empty(),
         unschedulable: wire::has_reason(&status.conditions, "PodScheduled", "Unschedulable"),

@@ -25,6 +25,8 @@ struct BudgetSpec {
 struct BudgetStatus {
     observed_generation: i64,
     disruptions_allowed: u32,
+    current_healthy: u32,
+    desired_healthy: u32,
 }
 
 pub(super) fn pod_budget(object: &Value) -> Result<PodBudget, Invalid> {
@@ -41,7 +43,8 @@ pub(super) fn pod_budget(object: &Value) -> Result<PodBudget, Invalid> {
         never_allows: spec.max_unavailable == Some(IntOrString::Int(0))
             || spec.max_unavailable == percent("0%")
             || spec.min_available == percent("100%"),
-        always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+            || (1..=status.current_healthy).contains(&status.desired_healthy),
         name: metadata.name,
     })
 }

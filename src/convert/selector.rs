@@ -183,4 +183,21 @@ mod tests {
         assert_eq!(of("Gt", &i64::MAX.to_string()), Some(Test::In(Vec::new())));
         assert_eq!(of("Near", "4"), None);
     }
+
+    #[test]
+    fn no_requirement_panics() {
+        crate::fuzz::survives(
+            &["cpu Gt 4", "cpu Lt -4", "zone In a b", "zone NotIn", "cpu Gte 0", "cpu Lte 1", "a Exists"],
+            |text| {
+                let words: Vec<_> = text.split(' ').map(String::from).collect();
+                if let [key, operator, values @ ..] = &words[..] {
+                    let requirement = node_requirement(key, operator, values);
+                    assert!(
+                        !(matches!(operator.as_str(), "Gt" | "Lt")
+                            && requirement.test.admits(values.first().map(String::as_str)))
+                    );
+                }
+            },
+        );
+    }
 }

@@ -7,10 +7,18 @@ use serde_json::Value;
 
 use super::{
     Invalid,
-    selector::{NodeSelector, node_requirement, node_terms},
+    selector::{LabelSelector, NodeSelector, node_requirement, node_terms},
     wire::{self, Metadata, Object, non_empty},
 };
-use crate::model::{NodeTerms, PodVolume, Selector, StorageClass, Timestamp, Volume, VolumeClaim, keys};
+use crate::{
+    model::{
+        NodeTerms, PodVolume, Requirement, Selector, StorageCapacity, StorageClass, Timestamp, Vacancy, Volume,
+        VolumeClaim, keys,
+    },
+    units::{Quantity, Resources},
+};
+
+const STORAGE: &str = "storage";
 
 /// A volume in a pod template, before the pod has a name.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +84,14 @@ struct ClaimSpec {
     access_modes: Vec<String>,
     volume_name: String,
     storage_class_name: Option<String>,
+    resources: ClaimResources,
+    selector: Option<LabelSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimResources {
+    requests: Resources,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +119,15 @@ pub(super) fn claim(object: &Value) -> Result<VolumeClaim, Invalid> {
         storage_class: claim.class(),
         unusable: claim.metadata.deletion_timestamp.is_some() || claim.status.phase == "Lost",
         is_exclusive: claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+        size: claim.spec.resources.requests.get(STORAGE),
+        selector: claim.spec.selector.as_ref().map(LabelSelector::selector).unwrap_or_default(),
+        selected_node: claim
+            .metadata
+            .annotation("volume.kubernetes.io/selected-node")
+            .map(|node| NodeTerms(vec![Selector(vec![Requirement::equals(keys::NODE_NAME_FIELD, node)])])),
+        // The API server would refuse one without access modes.
+        is_new: claim.metadata.uid.is_empty() && claim.status.phase.is_empty() && !claim.spec.access_modes.is_empty(),
+        access_modes: claim.spec.access_modes,
     })
 }
 
@@ -112,6 +137,10 @@ struct VolumeSpec {
     node_affinity: VolumeAffinity,
     csi: Option<Csi>,
     aws_elastic_block_store: Option<IgnoredAny>,
+    claim_ref: Option<IgnoredAny>,
+    storage_class_name: String,
+    capacity: Resources,
+    access_modes: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,6 +165,43 @@ pub(super) fn volume(object: &Value) -> Result<Volume, Invalid> {
     Ok(Volume {
         node_terms: node_terms(spec.node_affinity.required.as_ref(), places.collect()),
         driver: spec.csi.map(|csi| csi.driver).or(in_tree),
+        vacancy: (spec.claim_ref.is_none() && metadata.deletion_timestamp.is_none()).then(|| Vacancy {
+            class: spec.storage_class_name,
+            size: spec.capacity.get(STORAGE),
+            access_modes: spec.access_modes,
+            labels: metadata.labels,
+        }),
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DriverSpec {
+    storage_capacity: bool,
+}
+
+/// Whether a CSIDriver has kube-scheduler heed its capacities.
+pub(super) fn tracks_capacity(object: &Value) -> Result<bool, Invalid> {
+    Ok(wire::read::<Object<DriverSpec>>(object)?.spec.storage_capacity)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenCapacity {
+    storage_class_name: String,
+    node_topology: Option<LabelSelector>,
+    capacity: Quantity,
+    maximum_volume_size: Option<Quantity>,
+}
+
+pub(super) fn capacity(object: &Value) -> Result<StorageCapacity, Invalid> {
+    let written: WrittenCapacity = wire::read(object)?;
+    let mut nodes = written.node_topology.as_ref().map_or_else(Selector::nothing, LabelSelector::selector);
+    nodes.0.iter_mut().for_each(|one| one.key = keys::canonical(&one.key).to_owned());
+    Ok(StorageCapacity {
+        class: written.storage_class_name,
+        nodes,
+        largest: written.maximum_volume_size.unwrap_or(written.capacity),
     })
 }
 

@@ -117,6 +117,7 @@ pub(super) fn daemon(object: &Value) -> Result<Arc<PodShape>, Invalid> {
         value: None,
         effect: Some(effect),
     }));
+    Arc::make_mut(&mut shape).tolerate_own_devices();
     Ok(shape)
 }
 

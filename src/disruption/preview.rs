@@ -1,6 +1,6 @@
 //! The moves that consolidation would make, one after the other, until a cluster settles.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{
     Move, Options,
@@ -13,12 +13,13 @@ use super::{
     standing::awaited_machines,
 };
 use crate::{
+    limits,
     model::{
-        DisruptionReason::{Empty, Underutilized},
-        Snapshot, Timestamp,
+        Allowance,
+        DisruptionReason::{self, Empty, Underutilized},
+        NodeBudget, Snapshot,
     },
     scheduling::{self, Plan},
-    units::window::Window,
 };
 
 /// A few seconds' worth. A very large cluster is left with moves to make.
@@ -85,17 +86,19 @@ fn next_move(survey: &Survey<'_>) -> Option<Move> {
 fn without_passing_budgets(snapshot: &Snapshot) -> Snapshot {
     let mut cluster = snapshot.clone();
     for pool in &mut cluster.pools {
+        let reasons: Vec<_> = DisruptionReason::ALL
+            .into_iter()
+            .filter(|reason| limits::schedules_never_open(pool, *reason, snapshot.now))
+            .collect();
         let budgets = &mut Arc::make_mut(pool).disruption.budgets;
-        budgets.retain(|budget| budget.window.as_ref().is_none_or(|window| never_closes(window, snapshot.now)));
+        budgets.retain(|budget| budget.window.as_ref().is_none_or(|window| window.closes(snapshot.now).is_none()));
+        budgets.extend((!reasons.is_empty()).then_some(NodeBudget {
+            allowance: Allowance::Nodes(0),
+            reasons,
+            window: None,
+        }));
     }
     cluster
-}
-
-/// As far as a look at every 59th minute of a week can tell.
-fn never_closes(window: &Window, now: Timestamp) -> bool {
-    (0..7 * 24 * 60_u64)
-        .step_by(59)
-        .all(|minute| now.checked_add(Duration::from_secs(minute * 60)).is_ok_and(|time| window.is_active(time)))
 }
 
 #[cfg(test)]
@@ -118,7 +121,7 @@ mod tests {
     #[test]
     fn waits_and_claims_do_not_matter_but_never_and_a_zero_budget_do() {
         let mut snapshot = cluster(&[("small", 0), ("small", 0)]);
-        pool_of(&mut snapshot).disruption.consolidate_after = Some(Duration::from_secs(1 << 20));
+        pool_of(&mut snapshot).disruption.consolidate_after = Some(std::time::Duration::from_secs(1 << 20));
         facts_of(&mut snapshot, 0).claim = None;
         assert_eq!(summary(&preview(&snapshot, &Options::default()).moves), ["Empty n0 n1 ->"]);
 

@@ -12,9 +12,10 @@ use super::{
     },
 };
 use crate::{
-    model::{DisruptionReason, Leaving, Machine, Removal, Snapshot},
+    model::{DisruptionReason, Leaving, Machine, PodVolume, Removal, Requirement, Snapshot, Test, keys},
     scheduling,
 };
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub enum Standing {
@@ -56,7 +57,9 @@ pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Stand
 /// `first`, and whatever else would keep the machine once that is mended.
 fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<Blocker> {
     let (snapshot, facts) = (survey.snapshot, machine.facts.as_ref());
-    let mut blockers = vec![first];
+    let local = local_volume(snapshot, machine);
+    let mut blockers: Vec<_> =
+        Some(first).filter(|first| *first != Blocker::NoRoom || local.is_none()).into_iter().chain(local).collect();
     let Some(pool) = facts.pool().and_then(|name| snapshot.pool(name)) else { return blockers };
     let has_pods = machine.pods.iter().any(|pod| pod.is_reschedulable());
     let reason = match facts.claim.as_ref().and_then(|claim| claim.drifted.as_ref()) {
@@ -95,13 +98,28 @@ fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<B
     blockers
 }
 
+/// Drivers pin a volume by the hostname, or by a label of their own that holds the node's name.
+fn local_volume(snapshot: &Snapshot, machine: &Machine) -> Option<Blocker> {
+    let (storage, names) =
+        (&snapshot.storage, [Some(machine.facts.name.as_str()), machine.facts.label(keys::HOSTNAME)]);
+    let names_it = |one: &Requirement| matches!(&one.test, Test::In(values) if values.iter().all(|value| names.contains(&Some(value))));
+    machine.pods.iter().filter(|pod| pod.is_reschedulable()).find_map(|pod| {
+        let mut claims = pod.volumes.iter().filter(|volume| !pod.leaves_behind(volume)).map(PodVolume::claim);
+        let claim = claims.find(|claim| {
+            let bound = storage.claims.get(&(pod.shape.namespace.clone(), (*claim).to_owned()));
+            let volume = bound.and_then(|bound| storage.volumes.get(bound.volume.as_ref()?));
+            volume.is_some_and(|volume| volume.node_terms.0.iter().all(|term| term.0.iter().any(names_it)))
+        })?;
+        Some(Blocker::LocalVolume(Arc::clone(pod), claim.to_owned()))
+    })
+}
+
 /// The machines that pending pods would go to, for callers that have no provisioner to ask.
 pub(super) fn awaited_machines(snapshot: &Snapshot) -> BTreeSet<String> {
-    if snapshot.pending.is_empty() {
-        return BTreeSet::new();
-    }
-    let placements = scheduling::plan(snapshot).existing;
-    placements.iter().filter_map(|placed| Some(snapshot.machines.get(placed.machine)?.facts.name.clone())).collect()
+    let placements = if snapshot.pending.is_empty() { Vec::new() } else { scheduling::plan(snapshot).existing };
+    let planned =
+        placements.iter().filter_map(|placed| Some(snapshot.machines.get(placed.machine)?.facts.name.clone()));
+    planned.chain(snapshot.ongoing.nominated.iter().cloned()).collect()
 }
 
 fn best_alone(survey: &Survey<'_>, candidate: &Candidate<'_>) -> Result<Move, Blocker> {

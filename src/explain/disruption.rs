@@ -111,6 +111,12 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::Contested => {
             "pods that are already waiting for a node would take the room of its replacement".to_owned()
         }
+        Blocker::Strands(pod) => format!(
+            "the spread or affinity of pod {pod} could keep it from coming back while the pods leave one at a time"
+        ),
+        Blocker::LocalVolume(pod, claim) => format!(
+            "pod {pod} keeps the volume of its claim {claim} on this node's own disk, so it can run nowhere else and the node is never replaced"
+        ),
         Blocker::NoSaving(floor) => format!("no other place for its pods saves more than {}", text::hourly(*floor)),
         Blocker::SpotToSpotOff => {
             "a cheaper spot node would do, but the SpotToSpotConsolidation feature gate is off".to_owned()

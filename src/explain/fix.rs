@@ -217,6 +217,10 @@ fn repair_pod(fault: &PodFault, namespace: &str) -> Fix {
         PodFault::ClaimTaken(claim) => {
             Fix::say(format!("stop the other pod that uses {claim}, or give each its own claim"))
         }
+        PodFault::VolumeMissing { claim, volume } if volume.is_empty() => {
+            Fix::say("add a PersistentVolume that the claim matches, or use a storage class that has a provisioner")
+                .with_kubectl(&["describe", "pvc", claim, "-n", namespace])
+        }
         PodFault::ClaimUnusable(claim) | PodFault::VolumeMissing { claim, .. } => {
             Fix::say("restore the volume, or give the pod a new claim")
                 .with_kubectl(&["describe", "pvc", claim, "-n", namespace])
@@ -233,6 +237,11 @@ fn repair_pod(fault: &PodFault, namespace: &str) -> Fix {
 }
 
 fn repair_pool(pool: &str, cause: &NotReady) -> Fix {
+    if let Some(key) = cause.barren_key() {
+        return Fix::say(format!(
+            "widen the requirement on {key} in nodepool {pool}; headroom catalog lists the instance types"
+        ));
+    }
     match cause {
         NotReady::Invalid(_) | NotReady::Reported { .. } => {
             Fix::say(format!("correct nodepool {pool}")).with_kubectl(&["describe", "nodepool", pool])

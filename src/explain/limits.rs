@@ -1,11 +1,27 @@
 //! How a pool or a CapacityLimit stands against its limits, in words.
 
-use super::text;
+use super::{spelling::closest, text};
 use crate::{
     limits::{Breach, Source},
+    model::keys,
     scheduling::{LimitReport, LimitState},
     units::{Price, Quantity, Resources},
 };
+
+const KNOWN_LIMITS: [&str; 12] = [
+    keys::CPU,
+    keys::MEMORY,
+    keys::PODS,
+    keys::EPHEMERAL_STORAGE,
+    keys::NODES,
+    keys::UNREADY_NODES,
+    keys::HOURLY_COST,
+    "nvidia.com/gpu",
+    "amd.com/gpu",
+    "aws.amazon.com/neuron",
+    "vpc.amazonaws.com/efa",
+    keys::POD_ENI,
+];
 
 pub fn limit_reason(state: LimitState) -> &'static str {
     match state {
@@ -39,7 +55,24 @@ pub fn limit_message(report: &LimitReport) -> String {
         // Without figures, so that the condition does not change with every node.
         LimitState::WithinLimits => "no limit blocks a pod".to_owned(),
     };
-    text::printable(&message).into_owned()
+    let clauses: Vec<_> = [message].into_iter().chain(idle_limits(&report.limits)).collect();
+    text::printable(&clauses.join("; ")).into_owned()
+}
+
+/// A clause for each limit whose key no node will ever have.
+pub fn idle_limits(limits: &Resources) -> impl Iterator<Item = String> {
+    let keys =
+        limits.iter().map(|(key, _)| key).filter(|key| !KNOWN_LIMITS.contains(key) && !key.starts_with("hugepages-"));
+    keys.filter_map(|key| {
+        let same_name = || KNOWN_LIMITS.into_iter().find(|known| known.rsplit('/').next() == Some(key));
+        // An extended resource may have any name with a domain, and may well be near that of another.
+        let is_extended = key.contains('/');
+        let meant = closest(key, KNOWN_LIMITS)
+            .filter(|meant| !is_extended || strsim::osa_distance(&key.to_lowercase(), meant) <= 1);
+        let hint = meant.or_else(same_name).map(|meant| format!(": did you mean {meant}?"));
+        let hint = hint.or_else(|| (!is_extended).then(|| ", since no node has such a resource".to_owned()))?;
+        Some(format!("the limit {} limits nothing{hint}", text::clip(key, 80)))
+    })
 }
 
 /// The limit of which the largest share is used, such as `cpu 196/200`.

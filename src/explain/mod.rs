@@ -16,7 +16,7 @@ mod warnings;
 
 pub use disruption::*;
 pub use json::{PlanJson, plan_json, prices_are_estimated, rejections_json};
-pub use limits::{limit_message, limit_reason, share, source_kind, tightest};
+pub use limits::{idle_limits, limit_message, limit_reason, share, source_kind, tightest};
 pub use outlook::{Answer, Outlook, answers};
 pub use reason::{Owner, Reason};
 pub use rejection::{not_provisioned_message, not_ready_message, pod_message, unbound_message};

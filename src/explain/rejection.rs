@@ -125,6 +125,7 @@ pub fn not_ready_message(cause: &NotReady) -> String {
             format!("EC2NodeClass {class} is not ready ({})", quoted(reason, message))
         }
         NotReady::NoInstanceTypes => "the pool's requirements match no instance type".to_owned(),
+        _ if let Some(key) = cause.barren_key() => format!("the pool's requirement on {key} leaves no instance type"),
         _ if *cause == NotReady::missing() => "the pool does not exist".to_owned(),
         NotReady::Reported { reason, message } => format!("its Ready condition is False ({})", quoted(reason, message)),
     };
@@ -161,6 +162,9 @@ fn fault_message(fault: &PodFault) -> String {
         PodFault::ClaimUnbound(claim) => {
             format!("volume claim {claim} is not bound, and has no storage class that waits for the pod")
         }
+        PodFault::VolumeMissing { claim, volume } if volume.is_empty() => format!(
+            "no free volume is left for claim {claim}: its storage class provisions none, and a new node would bring none"
+        ),
         PodFault::VolumeMissing { claim, volume } => format!("volume {volume} of claim {claim} does not exist"),
         PodFault::StorageClassMissing { claim, class } => {
             format!("storage class {class} of volume claim {claim} does not exist")

@@ -9,7 +9,8 @@ use crate::{
         validate::{self, Objection, Validate},
     },
     input::{Manifests, Skip},
-    model::{NotReady, Pod, Pool, Snapshot, keys},
+    limits::schedules_never_open,
+    model::{Cause, DisruptionReason, NotReady, Pod, Pool, Snapshot, Timestamp, keys},
     units::window::Window,
 };
 
@@ -25,7 +26,7 @@ pub fn refused_object<K: Validate + kube::Resource<DynamicType = ()>>(object: &K
 }
 
 /// Why the controller would refuse a pool, and what it would not do as written. `pool` is `object` in a snapshot.
-pub fn pool_warnings(object: &NodePool, pool: &Pool) -> Vec<String> {
+pub fn pool_warnings(object: &NodePool, pool: &Pool, now: Timestamp) -> Vec<String> {
     let mut clauses = unsupported_clauses(object);
     if let Some(NotReady::Invalid(fault)) = &pool.not_ready {
         clauses.push(format!("is invalid: {fault}"));
@@ -39,6 +40,12 @@ pub fn pool_warnings(object: &NodePool, pool: &Pool) -> Vec<String> {
         {
             clauses.push(format!("has a disruption budget that lets no node go at any time: {error}"));
         }
+    }
+    let shut: Vec<_> =
+        DisruptionReason::ALL.into_iter().filter(|reason| schedules_never_open(pool, *reason, now)).collect();
+    if !shut.is_empty() {
+        let reasons = text::list(shut.into_iter().map(|reason| Cause::from(reason).as_str()), "or");
+        clauses.push(format!("has budgets of 0 whose schedules leave no gap, so no {reasons} node ever goes"));
     }
     clauses.iter().map(|clause| format!("NodePool {} {clause}", pool.name)).collect()
 }
@@ -72,6 +79,14 @@ pub fn skipped_objects(manifests: &Manifests) -> Vec<String> {
     let mut warnings = Vec::new();
     for ((kind, cause), names) in manifests.skipped() {
         let cause = match cause {
+            Skip::Field(path, home) => {
+                let (names, path) = (text::list(names, "and"), text::clip(path, 200));
+                let hint = home.as_ref().map(|home| format!("; did you mean {home}?")).unwrap_or_default();
+                warnings.push(format!(
+                    "{kind} {names}: {path} is no field of this kind, so it is dropped and has no effect{hint}"
+                ));
+                continue;
+            }
             Skip::Resembles(known) => format!("only {} of {} is read", known.name(), known.api_version()),
             Skip::Unserved => "headroom does not support this kind".to_owned(),
             Skip::MakesPods => "the pods that this kind would make are not counted".to_owned(),

@@ -20,6 +20,7 @@ pub(super) struct Needs {
     priority_class: Option<String>,
     runtime_class: Option<String>,
     has_overhead: bool,
+    is_new: bool,
 }
 
 impl Needs {
@@ -32,11 +33,15 @@ impl Needs {
             priority_class: spec["priority"].is_null().then(|| text("priorityClassName")),
             runtime_class: Some(text("runtimeClassName")).filter(|name| !name.is_empty()),
             has_overhead: !spec["overhead"].is_null(),
+            is_new: true,
         }
     }
 
     /// Adds what the classes in the store give. A class that does not exist makes the pod invalid.
     pub fn admit(&self, shape: &mut Arc<PodShape>, store: &Store) {
+        if self.is_new && shape.requests.iter().any(|(name, _)| name.contains('/')) {
+            Arc::make_mut(shape).tolerate_own_devices();
+        }
         if let Some(class) = &self.priority_class {
             match priority(class, store) {
                 Some(0) => {}

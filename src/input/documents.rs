@@ -16,6 +16,9 @@ type Found = Result<Vec<Manifest>, InputError>;
 /// Below this many pieces, threads cost more than they save.
 const FEWEST_TO_SHARE: usize = 64;
 
+/// Ten times what etcd stores.
+const LARGEST_JSON_OBJECT: usize = 16 << 20;
+
 /// Some lines of a file.
 #[derive(Clone, Copy)]
 struct Piece<'a> {
@@ -68,11 +71,23 @@ fn json(file: &Arc<str>, text: &str, reader: &Reader) -> Option<Found> {
     } else {
         for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
             let value = value.ok()?;
-            pieces.extend(json_list(value.get()).unwrap_or_else(|| vec![(value, None)]));
+            let array = || {
+                Some(
+                    serde_json::from_str::<Vec<&RawValue>>(value.get())
+                        .ok()?
+                        .into_iter()
+                        .map(|item| (item, None))
+                        .collect(),
+                )
+            };
+            pieces.extend(json_list(value.get()).or_else(array).unwrap_or_else(|| vec![(value, None)]));
         }
     }
     let place = Place { file: Arc::clone(file), line: None };
     Some(read_on_all_cores(&pieces, |(piece, list)| {
+        if piece.get().len() > LARGEST_JSON_OBJECT {
+            return Err(InputError::malformed(&place, "holds an object of more than 16 MiB"));
+        }
         let value = serde_json::from_str(piece.get()).map_err(|error| InputError::malformed(&place, error))?;
         reader.read(value, list.as_deref(), &place)
     }))
@@ -89,22 +104,19 @@ fn yaml_list(file: &Arc<str>, document: Piece, reader: &Reader) -> Option<Found>
     let (head, rest) = parts.split_at_checked(start)?;
     let (items, tail) = rest.split_at_checked(rest.iter().take_while(|part| has_marker(part.text, "-")).count())?;
     let frame: String = head.iter().chain(tail).map(|part| part.text).collect();
-    let frame = yaml::parse(&frame).ok()?;
+    let frame = yaml::parse(&frame, 1).ok()?;
     let [frame] = frame.as_slice() else { return None };
     let kind = frame["kind"].as_str().filter(|kind| kind.ends_with("List") && frame["items"].is_null())?;
     let found = read_on_all_cores(items, |item| -> Result<Vec<Manifest>, Option<InputError>> {
         let place = Place { file: Arc::clone(file), line: Some(item.first_line) };
-        let Ok(values) = yaml::parse(item.text) else { return Err(None) };
+        let Ok(values) = yaml::parse(item.text, 1) else { return Err(None) };
         reader.read(Value::Array(values), Some(kind), &place).map_err(Some)
     });
     found.map_or_else(|error| error.map(Err), |manifests| Some(Ok(manifests)))
 }
 
 fn yaml_document(file: &Arc<str>, document: Piece, reader: &Reader) -> Found {
-    // The parser counts lines from the start of what it is given, so the error is made again at the right distance.
-    let values = yaml::parse(document.text)
-        .or_else(|_| yaml::parse(&("\n".repeat(document.first_line - 1) + document.text)))
-        .map_err(|cause| InputError::malformed(file, cause))?;
+    let values = yaml::parse(document.text, document.first_line).map_err(|cause| InputError::malformed(file, cause))?;
     let place = Place { file: Arc::clone(file), line: Some(document.first_line) };
     reader.read(Value::Array(values), None, &place)
 }

@@ -8,12 +8,14 @@ use super::{InputError, Manifests, describe, objects::Manifest};
 use crate::{
     api::{EC2NodeClass, NodePool},
     convert::{ClassRecord, Identity, Invalid, Kind, PoolRecord, Record, WorkloadRecord},
-    model::Timestamp,
+    model::{PodVolume, Timestamp},
     state::{Mode, Store},
 };
 
 /// The most pods that all workloads together may stand for.
 const MOST_PODS: usize = 2_000_000;
+/// The most that those may have of their own, beside the shape that they share.
+const MOST_BYTES: usize = 512 << 20;
 
 impl Manifests {
     /// Adds the objects to a store, which may hold a live cluster, and turns workloads into the pods that they lack.
@@ -78,12 +80,24 @@ impl Manifests {
     }
 
     fn check_size(&self, store: &Store) -> Result<(), InputError> {
-        let mut total = 0;
+        let (mut pods, mut bytes) = (0, 0);
         for Manifest { id, record, place, .. } in &self.objects {
             let Record::Workload(workload) = record else { continue };
-            total += missing_replicas(id, workload, store);
-            if total > MOST_PODS {
-                let cause = Invalid::new("spec", format!("takes the input past {MOST_PODS} pods"));
+            let (count, replica) = (missing_replicas(id, workload, store), workload.replica(id.name.clone()));
+            let volumes = replica.volumes.iter().map(|volume| match volume {
+                PodVolume::Template { claim, storage_class: Some(class) } => claim.len() + class.len(),
+                other => other.claim().len(),
+            });
+            let names = [&replica.node_name, &replica.nominated_node].into_iter().flatten().map(String::len);
+            pods += count;
+            bytes += count * volumes.chain(names).map(|length| length + size_of::<PodVolume>()).sum::<usize>();
+            let passed = if pods > MOST_PODS {
+                format!("{MOST_PODS} pods")
+            } else {
+                "512 MiB of its pods' volumes and names".to_owned()
+            };
+            if pods > MOST_PODS || bytes > MOST_BYTES {
+                let cause = Invalid::new("spec", format!("takes the input past {passed}"));
                 return Err(InputError::Object { place: place.to_string(), object: describe(id), cause });
             }
         }

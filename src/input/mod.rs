@@ -63,7 +63,7 @@ impl fmt::Display for Place {
 
 /// `Kind/name`.
 fn describe(id: &Identity) -> String {
-    format!("{}/{}", id.kind.name(), id.name.escape_debug())
+    format!("{}/{}", id.kind.name(), id.name.escape_debug().take(253).collect::<String>())
 }
 
 /// The objects in some files, each once, sorted by kind, namespace and name.

@@ -8,10 +8,14 @@ use serde_json::Value;
 
 use super::{InputError, Place, Skip, Skipped, admission::Needs, describe};
 use crate::{
-    api::{CapacityLimit, validate},
+    api::{CapacityLimit, EC2NodeClass, NodePool, validate},
     convert::{self, Identity, Invalid, Kind, Record},
     model::PodShape,
 };
+
+/// Kubernetes' own.
+const LONGEST_NAME: usize = 253;
+const LONGEST_NAMESPACE: usize = 63;
 
 /// One object from a file.
 #[derive(Debug)]
@@ -98,6 +102,13 @@ impl Reader {
         let mut id = Identity::of(kind, &object).map_err(|cause| refuse(kind.name().to_owned(), cause))?;
         // A file says what is wanted, however old the copy that it was made from.
         id.version = None;
+        // What an API server has stored was not pruned, so its CRD is newer than ours and the field means something.
+        let pruned = match object.get_mut("spec").filter(|_| id.uid.is_empty()) {
+            Some(spec) if kind == Kind::NodePool => validate::prune::<NodePool>(spec),
+            Some(spec) if kind == Kind::Ec2NodeClass => validate::prune::<EC2NodeClass>(spec),
+            _ => Vec::new(),
+        };
+        pruned.into_iter().for_each(|(path, home)| self.note_skipped(kind.name(), Skip::Field(path, home), &object));
         let mut record = checked_record(&id, &object).map_err(|cause| refuse(describe(&id), cause))?;
         if kind == Kind::NodePool && matches!(record, Record::Nothing) {
             self.note_skipped(kind.name(), Skip::OtherProvider, &object);
@@ -152,6 +163,13 @@ fn checked_record(id: &Identity, object: &Value) -> Result<Record, Invalid> {
     let version = id.kind.api_version();
     if let Some(other) = object["apiVersion"].as_str().filter(|stated| *stated != version) {
         return Err(Invalid::new("apiVersion", format!("must be {version}, not {other:?}")));
+    }
+    for (field, name, most) in
+        [("metadata.name", &id.name, LONGEST_NAME), ("metadata.namespace", &id.namespace, LONGEST_NAMESPACE)]
+    {
+        if name.len() > most {
+            return Err(Invalid::new(field, format!("must have at most {most} characters, not {}", name.len())));
+        }
     }
     let record = convert::record(id.kind, object)?;
     if let Some((path, spec)) = pod_spec(id.kind, object)

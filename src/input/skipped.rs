@@ -9,7 +9,7 @@ use crate::convert::Kind;
 /// The names of the skipped objects, by their kind as written and the cause.
 pub type Skipped = BTreeMap<(String, Skip), BTreeSet<String>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skip {
     /// A kind that is read has this name in another group, or nearly this name.
     Resembles(Kind),
@@ -19,6 +19,8 @@ pub enum Skip {
     MakesPods,
     /// A pool whose class is not an EC2NodeClass.
     OtherProvider,
+    /// Only this field, which the API server would prune. One of its name belongs at the second path.
+    Field(String, Option<String>),
 }
 
 impl Skip {
@@ -47,7 +49,7 @@ mod tests {
     use crate::input::Manifests;
 
     fn causes(manifest: &str) -> Vec<Skip> {
-        Manifests::parse("in.yaml", manifest).unwrap().skipped().keys().map(|(_, cause)| *cause).collect()
+        Manifests::parse("in.yaml", manifest).unwrap().skipped().keys().map(|(_, cause)| cause.clone()).collect()
     }
 
     #[test]

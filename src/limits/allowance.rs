@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::model::{Allowance, Cause, DisruptionReason, Leaving, MachineFacts, Pool, Snapshot, Stage, Timestamp};
 
+/// So many windows in a row are taken to go on for ever.
+const MOST_WINDOWS: usize = 3_000;
+
 /// How many of a pool's `nodes` may be disrupted at once for the reason, or with `None` for the most lenient one.
 pub fn budget_size(pool: &Pool, reason: Option<DisruptionReason>, nodes: usize, now: Timestamp) -> usize {
     let Some(reason) = reason else {
@@ -26,30 +29,51 @@ pub fn strictest_budget(pool: &Pool, reason: DisruptionReason, nodes: usize, now
     sizes.min_by_key(|(_, size)| *size)
 }
 
-/// How many more machines may stop counting, by pool.
+/// Whether budgets of 0, each with a schedule, follow each other without a gap.
+pub fn schedules_never_open(pool: &Pool, reason: DisruptionReason, now: Timestamp) -> bool {
+    let budgets = pool.disruption.budgets.iter().filter(|budget| {
+        matches!(budget.allowance, Allowance::Nodes(0) | Allowance::Percent(0))
+            && (budget.reasons.is_empty() || budget.reasons.contains(&reason))
+    });
+    let windows: Vec<_> = budgets.filter_map(|budget| budget.window.as_ref()).collect();
+    let next = |time: &Timestamp| {
+        windows.iter().filter_map(|window| window.end_of_latest(*time)).max().filter(|end| end > time)
+    };
+    std::iter::successors(Some(now), next).nth(MOST_WINDOWS).is_some()
+}
+
+/// By pool: its nodes, and how many of them have stopped counting.
 #[derive(Clone, Debug)]
-pub(super) struct Allowances<'a>(BTreeMap<&'a str, usize>);
+pub(super) struct Allowances<'a> {
+    snapshot: &'a Snapshot,
+    pools: BTreeMap<&'a str, (usize, usize)>,
+}
 
 impl<'a> Allowances<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let mut sizes = BTreeMap::<&str, usize>::new();
+        let mut pools = BTreeMap::<&str, (usize, usize)>::new();
         for facts in snapshot.machines.iter().map(|machine| &machine.facts) {
             if let Some(pool) = facts.pool() {
-                *sizes.entry(pool).or_default() += usize::from(facts.stage == Stage::Initialized);
+                pools.entry(pool).or_default().0 += usize::from(facts.stage == Stage::Initialized);
             }
         }
-        for (name, size) in &mut sizes {
-            *size = snapshot.pool(name).map_or(1, |pool| budget_size(pool, None, *size, snapshot.now).max(1));
-        }
-        Self(sizes)
+        Self { snapshot, pools }
     }
 
     /// Whether this machine, which is leaving, stops counting.
+    ///
+    /// A deleted one goes by the budget of that moment. Its room has been spent, and no schedule can take that back.
     pub fn excuse(&mut self, facts: &MachineFacts) -> bool {
-        if matches!(&facts.leaving, Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::Interrupted) {
-            return true;
-        }
-        let left = facts.pool().and_then(|pool| self.0.get_mut(pool)).filter(|left| **left > 0);
-        left.map(|left| *left -= 1).is_some()
+        let time = match &facts.leaving {
+            Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::Interrupted => return true,
+            Some(Leaving::Deleted { since, .. }) => *since,
+            _ => self.snapshot.now,
+        };
+        let name = facts.pool().unwrap_or_default();
+        let Some((nodes, excused)) = self.pools.get_mut(name) else { return false };
+        let size = self.snapshot.pool(name).map_or(1, |pool| budget_size(pool, None, *nodes, time).max(1));
+        let is_excused = *excused < size;
+        *excused += usize::from(is_excused);
+        is_excused
     }
 }

@@ -6,7 +6,7 @@ mod unpriced;
 
 use std::fmt;
 
-pub(crate) use allowance::{budget_size, strictest_budget};
+pub(crate) use allowance::{budget_size, schedules_never_open, strictest_budget};
 pub(crate) use ledger::{Account, Ledger, Rooms, amount, passes_a_limit};
 
 use crate::units::Quantity;

@@ -139,3 +139,8 @@ pub fn is_restricted(key: &str) -> bool {
         .any(|ours| domain.strip_suffix(ours).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')));
     matches!(key, HOSTNAME | NODE_NAME_FIELD) || (reserved && !is_well_known(key))
 }
+
+/// Whether a resource is one that only some nodes have, such as a device or huge pages.
+pub(crate) fn is_extended(resource: &str) -> bool {
+    resource.contains('/') || resource.starts_with("hugepages-")
+}

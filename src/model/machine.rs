@@ -150,7 +150,7 @@ pub struct MachineFacts {
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     pub facts: Arc<MachineFacts>,
-    /// Bound and not finished, sorted by namespace and name.
+    /// Bound and not finished, or about to be bound once preemption has made room. Sorted by namespace and name.
     pub pods: Vec<Arc<Pod>>,
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{Labels, NodeTerms, Selector, Timestamp, Toleration};
+use super::{Effect, Labels, NodeTerms, Selector, Timestamp, Toleration};
 use crate::units::Resources;
 
 /// A pod's controller. Pods of a Deployment name their ReplicaSet, unless they stand for a manifest's replicas.
@@ -104,6 +104,17 @@ impl PodShape {
         digest.finalize().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
     }
 
+    /// Adds the tolerations that admission on EKS gives a pod for each extended resource that it requests.
+    pub(crate) fn tolerate_own_devices(&mut self) {
+        for (name, _) in self.requests.iter().filter(|(name, _)| name.contains('/') && !name.contains("kubernetes.io/"))
+        {
+            let added = Toleration { key: Some(name.to_owned()), value: None, effect: Some(Effect::NoSchedule) };
+            if !self.tolerations.contains(&added) {
+                self.tolerations.push(added);
+            }
+        }
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.workload.as_ref().is_some_and(|workload| workload.kind == "DaemonSet")
     }
@@ -187,6 +198,11 @@ impl Pod {
             && !self.shape.is_mirror()
     }
 
+    /// Whether the volume is an ephemeral one, which goes with this running pod. Its successor gets another.
+    pub(crate) fn leaves_behind(&self, volume: &PodVolume) -> bool {
+        self.node_name.is_some() && matches!(volume, PodVolume::Template { claim, .. } if claim.starts_with(&self.name))
+    }
+
     /// Its successor can have the room of any pod with a lower priority than this.
     pub(crate) fn preempts_below(&self) -> i32 {
         if self.never_preempts { i32::MIN } else { self.shape.priority }
@@ -229,6 +245,7 @@ pub struct PodBudget {
     pub disruptions_allowed: u32,
     /// `maxUnavailable` is zero or `minAvailable` is 100%.
     pub never_allows: bool,
+    /// By its policy, or because it has all the healthy pods that it asks for.
     pub always_evicts_unready: bool,
 }
 

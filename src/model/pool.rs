@@ -83,7 +83,21 @@ pub enum NotReady {
     },
 }
 
+const BARREN: &str = "RequirementMatchesNoInstanceType";
+
 impl NotReady {
+    /// The state of a pool whose requirement on this key leaves no instance type.
+    pub(crate) fn barren(key: &str) -> Self {
+        Self::Reported { reason: BARREN.to_owned(), message: key.to_owned() }
+    }
+
+    pub(crate) fn barren_key(&self) -> Option<&str> {
+        match self {
+            Self::Reported { reason, message } if reason == BARREN => Some(message),
+            _ => None,
+        }
+    }
+
     /// The state of a pool that does not exist.
     pub(crate) fn missing() -> Self {
         Self::Reported { reason: "NodePoolNotFound".to_owned(), message: String::new() }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{NodeTerms, Timestamp};
+use super::{Labels, NodeTerms, Selector, Timestamp};
+use crate::units::Quantity;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeClaim {
@@ -13,6 +15,14 @@ pub struct VolumeClaim {
     pub unusable: bool,
     /// `ReadWriteOncePod`.
     pub is_exclusive: bool,
+    pub size: Quantity,
+    pub access_modes: Vec<String>,
+    /// Of the volumes that it may be bound to.
+    pub selector: Selector,
+    /// The node that kube-scheduler has asked its volume to be made for.
+    pub selected_node: Option<NodeTerms>,
+    /// It is from a file, and no provisioner has seen it yet.
+    pub is_new: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +31,26 @@ pub struct Volume {
     pub node_terms: NodeTerms,
     /// The CSI driver, also for in-tree EBS.
     pub driver: Option<String>,
+    /// While no claim has it.
+    pub vacancy: Option<Vacancy>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Vacancy {
+    pub class: String,
+    pub size: Quantity,
+    pub access_modes: Vec<String>,
+    pub labels: Labels,
+}
+
+/// A CSIStorageCapacity: the largest volume of a class that can still be made for some nodes.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StorageCapacity {
+    pub class: String,
+    pub nodes: Selector,
+    pub largest: Quantity,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,4 +68,8 @@ pub struct Storage {
     pub claims: BTreeMap<(String, String), Arc<VolumeClaim>>,
     pub volumes: BTreeMap<String, Arc<Volume>>,
     pub classes: BTreeMap<String, Arc<StorageClass>>,
+    /// The CSI drivers whose capacities kube-scheduler heeds.
+    pub tracked_drivers: BTreeSet<String>,
+    /// By namespace and name.
+    pub capacities: BTreeMap<(String, String), Arc<StorageCapacity>>,
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 pub use output::apply::apply;
 pub use plan::*;
 pub use rejection::*;
-pub(crate) use what_if::{Relocation, WhatIf};
+pub(crate) use what_if::{Obstacle, Relocation, WhatIf};
 
 use self::{
     diagnosis::{
@@ -25,6 +25,7 @@ use self::{
     input::problem::Problem,
     output::claims::{self, Roster},
     search::{
+        apart,
         draft::{Draft, Waiting},
         first_fit,
         solve::Solver,
@@ -50,7 +51,15 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     let strategy = Strategy::within(problem.market.ledger.rooms(&[]));
     let effort = if snapshot.pending.len() <= MOST_PODS_FOR_FULL_EFFORT { EFFORT } else { EFFORT / 4 };
     let solver = Solver::new(&problem, start, Strategy::default(), effort);
-    let draft = solver.within(&strategy.rooms);
+    let mut draft = solver.within(&strategy.rooms);
+    // Under a limit that blocks pods, none of it is spent on this.
+    let rooms = strategy
+        .rooms
+        .iter()
+        .zip(&draft.charged)
+        .map(|(room, charged)| if draft.is_done() { *room } else { room.and(Some(*charged)) });
+    let parting = Strategy::within(rooms.collect());
+    apart::keep_replicas_apart(&problem, &mut draft, &parting, &[]);
     let leftovers = leftovers::leftovers(&problem, &draft, &solver.unlimited, &strategy.rooms);
     let adviser = Adviser::new(&problem, &solver, &draft, &strategy.rooms, &leftovers);
 

@@ -28,6 +28,13 @@ pub enum PodFault {
     },
 }
 
+impl PodFault {
+    /// For a claim whose class has no provisioner.
+    pub(crate) fn no_free_volume(claim: &str) -> Self {
+        Self::VolumeMissing { claim: claim.to_owned(), volume: String::new() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TopologyRule {
     Spread {

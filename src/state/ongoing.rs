@@ -103,6 +103,7 @@ impl Store {
         moves: Vec<Arc<MoveRecord>>,
         machines: &[Machine],
         pending: &[Arc<Pod>],
+        cleared: Vec<String>,
         now: Timestamp,
     ) -> Ongoing {
         let nominated = machines.iter().map(|machine| &machine.facts).filter(|facts| {
@@ -110,7 +111,7 @@ impl Store {
         });
         Ongoing {
             moves,
-            nominated: nominated.map(|facts| facts.name.clone()).collect(),
+            nominated: nominated.map(|facts| facts.name.clone()).chain(cleared).collect(),
             move_pauses: Pause::latest(self.pool_records().flat_map(|record| record.move_pauses.clone()), usize::MAX),
             pod_pauses: Pause::latest(self.pool_records().flat_map(|record| record.pod_pauses.clone()), usize::MAX),
             missing_pools: self.missing_pools(pending, now),
@@ -127,7 +128,13 @@ impl Store {
             Test::In(names) => names.as_slice(),
             _ => &[],
         });
-        let mut pools: BTreeMap<&String, Pool> = named.map(|name| (name, Pool::default())).collect();
+        // A slip in the name of a pool that exists is the workload's.
+        let is_slip = |name: &str| {
+            self.pools()
+                .any(|pool| strsim::damerau_levenshtein(pool.metadata.name.as_deref().unwrap_or_default(), name) <= 1)
+        };
+        let mut pools: BTreeMap<&String, Pool> =
+            named.filter(|name| !is_slip(name)).map(|name| (name, Pool::default())).collect();
         for (name, (deleted, pool)) in &self.deleted_pools {
             if !has_passed(*deleted, DELETED_POOL_MEMORY, now) {
                 pools.insert(name, Pool { catalog: self.catalog_or_default(&pool.class), ..pool.clone() });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Mode, Store,
+    Store,
     access::only,
     pods::{needs_node, sort_key},
 };
@@ -15,7 +15,8 @@ use crate::{
 impl Store {
     pub fn snapshot(&self, now: Timestamp) -> Snapshot {
         let moves = self.moves();
-        let machines = self.machines(&moves, now);
+        let mut machines = self.machines(&moves, now);
+        let cleared = self.seat_preemptors(&mut machines);
         let pod_budgets = self.pod_budgets();
         let waiting = self.pod_index.unbound().filter(|pod| self.is_pending(pod));
         let displaced = machines.iter().flat_map(|machine| displaced(machine, &pod_budgets, now));
@@ -23,7 +24,7 @@ impl Store {
         pending.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
         let limits = self.records(Kind::CapacityLimit).filter_map(only!(Limit));
         Snapshot {
-            ongoing: self.ongoing(moves, &machines, &pending, now),
+            ongoing: self.ongoing(moves, &machines, &pending, cleared, now),
             now,
             policies: self.options.policies,
             pools: self.planning_pools(),
@@ -39,7 +40,21 @@ impl Store {
     }
 
     fn is_pending(&self, pod: &Pod) -> bool {
-        needs_node(pod, self.options.mode) && (self.options.mode == Mode::Files || !self.is_preempting(pod))
+        needs_node(pod, self.options.mode) && !self.is_preempting(pod)
+    }
+
+    /// kube-scheduler keeps their room against other pods. Returns the names of their machines.
+    fn seat_preemptors(&self, machines: &mut [Machine]) -> Vec<String> {
+        let mut names = Vec::new();
+        for pod in self.pod_index.unbound().filter(|pod| pod.deletion.is_none() && self.is_preempting(pod)) {
+            let found =
+                machines.binary_search_by_key(&pod.nominated_node.as_ref(), |machine| Some(&machine.facts.name));
+            if let Some(Machine { facts, pods }) = found.ok().and_then(|index| machines.get_mut(index)) {
+                pods.insert(pods.partition_point(|other| sort_key(other) < sort_key(pod)), Arc::clone(pod));
+                names.push(facts.name.clone());
+            }
+        }
+        names
     }
 
     /// Whether kube-scheduler is making room for the pod. A nomination alone does not tell: it may be steering's, left

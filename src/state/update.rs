@@ -201,6 +201,12 @@ impl Store {
             Record::VolumeClaim(_) => {
                 Arc::make_mut(&mut self.storage).claims.remove(&(namespace.to_owned(), name.to_owned()));
             }
+            Record::Driver(true) => {
+                Arc::make_mut(&mut self.storage).tracked_drivers.remove(name);
+            }
+            Record::StorageCapacity(_) => {
+                Arc::make_mut(&mut self.storage).capacities.remove(&(namespace.to_owned(), name.to_owned()));
+            }
             Record::StorageClass(_) => {
                 Arc::make_mut(&mut self.storage).classes.remove(name);
             }
@@ -238,6 +244,13 @@ impl Store {
             Record::VolumeClaim(claim) => {
                 let key = (namespace.to_owned(), name.to_owned());
                 Arc::make_mut(&mut self.storage).claims.insert(key, Arc::clone(claim));
+            }
+            Record::Driver(true) => {
+                Arc::make_mut(&mut self.storage).tracked_drivers.insert(name.to_owned());
+            }
+            Record::StorageCapacity(capacity) => {
+                let key = (namespace.to_owned(), name.to_owned());
+                Arc::make_mut(&mut self.storage).capacities.insert(key, Arc::clone(capacity));
             }
             Record::StorageClass(class) => {
                 Arc::make_mut(&mut self.storage).classes.insert(name.to_owned(), Arc::clone(class));

@@ -48,4 +48,11 @@ mod tests {
         assert_eq!(parse_duration_or_never("Never"), Ok(None));
         assert_eq!(parse_duration_or_never("1m"), Ok(Some(Duration::from_secs(60))));
     }
+
+    #[test]
+    fn no_text_panics() {
+        crate::fuzz::survives(&["720h", "1h30m15s", "1.5h", "Never", "300ms"], |text| {
+            drop(parse_duration_or_never(text))
+        });
+    }
 }

@@ -230,4 +230,14 @@ mod tests {
         assert_eq!(quantity("1.5").display_as("cpu"), "1500m");
         assert_eq!(quantity("480m").display_as("hourly-cost"), "0.48");
     }
+
+    #[test]
+    fn whatever_is_accepted_reads_back_the_same() {
+        crate::fuzz::survives(&["1500m", "1.5Gi", "12e3", "-0.001", "7Ei", "3n"], |text| {
+            if let Ok(amount) = text.parse::<Quantity>() {
+                assert_eq!(amount.to_string().parse::<Quantity>().ok(), Some(amount));
+                assert!(!amount.display_as("memory").is_empty() && (amount + amount).as_f64().is_finite());
+            }
+        });
+    }
 }

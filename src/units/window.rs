@@ -43,11 +43,14 @@ impl Window {
 
     /// When the window that is open now closes. `None` if each hit comes before the last one's end.
     pub fn closes(&self, now: Timestamp) -> Option<Timestamp> {
-        let end_of_last = |time: &Timestamp| {
-            let opened = self.schedule.find_previous_occurrence(&TimeZone::UTC.to_datetime(*time), true).ok()?;
-            TimeZone::UTC.to_timestamp(opened).ok()?.checked_add(self.duration).ok()
-        };
-        std::iter::successors(Some(now), end_of_last).take(MOST_OVERLAPS).find(|time| !self.is_active(*time))
+        let ends = std::iter::successors(Some(now), |time| self.end_of_latest(*time));
+        ends.take(MOST_OVERLAPS).find(|time| !self.is_active(*time))
+    }
+
+    /// When the latest occurrence that has begun ends, or ended.
+    pub(crate) fn end_of_latest(&self, now: Timestamp) -> Option<Timestamp> {
+        let opened = self.schedule.find_previous_occurrence(&TimeZone::UTC.to_datetime(now), true).ok()?;
+        TimeZone::UTC.to_timestamp(opened).ok()?.checked_add(self.duration).ok()
     }
 
     /// Whether the schedule had a hit less than the window's duration ago.
@@ -88,5 +91,19 @@ mod tests {
         assert!(Window::parse("0 0 9 * * *", "1h").is_err());
         assert!(Window::parse("61 * * * *", "1h").is_err());
         assert!(Window::parse("@daily", "soon").is_err());
+    }
+
+    #[test]
+    fn a_window_that_is_open_closes_later() {
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        crate::fuzz::survives(
+            &["0 9 * * mon-fri;8h", "@daily;10m", "*/5 1-3,7 29 2 *;1h30m", "0 0 ? jan sun;720h"],
+            |text| {
+                let (schedule, duration) = text.split_once(';').unwrap_or((text, "1h"));
+                if let Ok(window) = Window::parse(schedule, duration) {
+                    assert!(window.closes(now).is_none_or(|end| end > now && window.is_active(now)));
+                }
+            },
+        );
     }
 }

@@ -4,6 +4,7 @@ mod catalog;
 mod desk;
 mod input;
 mod manifests;
+mod mistakes;
 mod plan;
 mod published;
 mod replay;

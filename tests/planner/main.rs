@@ -6,5 +6,6 @@ mod cluster;
 mod examples;
 mod generator;
 mod layering;
+mod moves;
 mod outcome;
 mod properties;

@@ -11,7 +11,7 @@ use headroom::{
 
 use crate::{checker, generator, outcome::Outcome};
 
-const DEFAULT_SEEDS: Range<u64> = 0..150;
+const DEFAULT_SEEDS: Range<u64> = 0..300;
 
 /// `Ok` holds how many times the property had something to judge.
 type Verdict = Result<usize, String>;
@@ -24,7 +24,7 @@ fn seeds() -> Range<u64> {
 }
 
 /// Tries every seed, and shows the smallest cluster that fails.
-fn for_every_cluster(property: impl Fn(u64, &Outcome) -> Verdict) {
+pub fn for_every_cluster(property: impl Fn(u64, &Outcome) -> Verdict) {
     let (mut judged, mut failures) = (0, Vec::new());
     for seed in seeds() {
         let cluster = generator::cluster(seed);
@@ -83,6 +83,14 @@ fn without(mut snapshot: Snapshot, is_lifted: impl Fn(&Source, &str) -> bool) ->
     Outcome::of(snapshot)
 }
 
+/// Whether a pod's place depends on where other pods go. Then its reasons are about the plan as a whole, which is what
+/// an operator would get by lifting a limit, and not about the pod alone on the cluster that the plan leaves.
+fn is_tied(snapshot: &Snapshot, shape: &PodShape) -> bool {
+    let mut repelling = snapshot.pending.iter().flat_map(|pod| &pod.shape.anti_affinity);
+    !(shape.affinity.is_empty() && shape.anti_affinity.is_empty() && shape.spreads.is_empty())
+        || repelling.any(|term| checker::is_about(snapshot, &term.pods, shape))
+}
+
 fn left(outcome: &Outcome, shape: &Arc<PodShape>) -> usize {
     outcome.plan.unschedulable.iter().flat_map(|group| &group.pods).filter(|pod| pod.shape == *shape).count()
 }
@@ -99,16 +107,11 @@ fn every_plan_is_valid() {
 fn planning_again_launches_nothing() {
     for_every_cluster(|_, first| {
         let mut again = Outcome::of(launched(first));
-        // A claim under minValues is admitted at the largest type that it must list, and gives room back as it launches.
-        let holds_room_back = |outcome: &Outcome| {
-            let pools = outcome.plan.nodes.iter().filter_map(|node| outcome.snapshot.pool(&node.pool));
-            !outcome.plan.deferred.is_empty() || { pools }.any(|pool| !pool.min_values.is_empty())
-        };
-        let mut was_holding = holds_room_back(first);
+        let mut was_deferring = !first.plan.deferred.is_empty();
         // Deferred pods have their turn once the claims before them have launched.
         for _ in 0..first.snapshot.pending.len() {
-            if was_holding {
-                was_holding = holds_room_back(&again);
+            if was_deferring {
+                was_deferring = !again.plan.deferred.is_empty();
                 again = Outcome::of(launched(&again));
             }
         }
@@ -139,10 +142,10 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
                     blamed.iter().any(|breach| breach.source == *source && breach.resource == resource)
                 };
                 let lifted = without(Snapshot { pending: group.pods[..1].to_vec(), ..after.clone() }, is_blamed);
-                // Topology can make a pod's node depend on where the other pods go.
+
                 let shape = &group.pods[0].shape;
                 let gains = || left(&without(outcome.snapshot.clone(), is_blamed), shape) < left(outcome, shape);
-                if lifted.plan.nodes.is_empty() && !gains() {
+                if lifted.plan.nodes.is_empty() && !(is_tied(&outcome.snapshot, shape) && gains()) {
                     return Err(format!("{} gets no node without the limits of {pool}:\n{lifted}", group.pods[0]));
                 }
                 judged += 1;
@@ -152,6 +155,27 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
     });
 }
 
+#[test]
+fn limits_are_blamed_whenever_lifting_them_launches_a_node() {
+    for_every_cluster(|_, outcome| {
+        let (after, mut judged) = (launched(outcome), 0);
+        for group in outcome.plan.unschedulable.iter().filter(|group| !is_tied(&outcome.snapshot, &group.pods[0].shape))
+        {
+            let lifted = without(Snapshot { pending: group.pods[..1].to_vec(), ..after.clone() }, |_, _| true);
+            let is_blamed = |pool: &str| {
+                let mut rejections = group.rejections.iter();
+                rejections.any(|(name, rejection)| name == pool && matches!(rejection, Rejection::LimitExceeded(_)))
+            };
+            if lifted.plan.nodes.iter().any(|node| !is_blamed(&node.pool)) {
+                return Err(format!("only limits keep {} from a node, as without them:\n{lifted}", group.pods[0]));
+            }
+            judged += 1;
+        }
+        Ok(judged)
+    });
+}
+
+/// The same for tied pods. A limit stops launches, so it is not to blame for a pod that would get no new node.
 #[test]
 fn limits_are_blamed_for_every_pod_that_lifting_them_places() {
     let not_blaming_limits = |outcome: &Outcome| {

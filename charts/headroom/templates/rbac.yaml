@@ -18,7 +18,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes, storageclasses, volumeattachments]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]

@@ -2,9 +2,10 @@
 
 use crate::{
     disruption::PodBlock,
-    model::{DisruptionReason, NotReady, Pause, Timestamp},
+    model::{DisruptionReason, NotReady, Pause, Pod, Timestamp},
     units::Price,
 };
+use std::sync::Arc;
 
 /// What keeps a move from being made, or calls one off.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +48,10 @@ pub enum Blocker {
     NoRoom,
     /// Pods that are waiting already would take the room of its replacement.
     Contested,
+    /// This pod has a place once all have moved, but could not get there.
+    Strands(Arc<Pod>),
+    /// The volume of this pod's claim is on the machine itself.
+    LocalVolume(Arc<Pod>, String),
     /// No way to place its pods saves more than this.
     NoSaving(Price),
     SpotToSpotOff,

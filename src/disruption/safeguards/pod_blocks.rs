@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     disruption::drain::is_drainable,
-    model::{Machine, Pod, PodBudget, PodShape, Snapshot, Timestamp},
+    model::{Machine, Phase, Pod, PodBudget, PodShape, Snapshot, Timestamp},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +67,9 @@ impl<'a> PodBudgets<'a> {
 
     fn refusal(&self, pod: &Arc<Pod>) -> Option<PodBlock> {
         let nearby = self.by_namespace.get(pod.shape.namespace.as_str())?;
-        if pod.deletion.is_some() || !is_drainable(pod, self.now) {
+        // The Eviction API asks no budget about a pod that has not started.
+        let is_pending = pod.phase == Phase::Pending && !pod.ready;
+        if is_pending || pod.deletion.is_some() || !is_drainable(pod, self.now) {
             return None;
         }
         let mut by_shape = self.by_shape.borrow_mut();

@@ -13,7 +13,7 @@ use crate::{
         ConsolidationPolicy, DisruptionReason, Leaving, Machine, MachineFacts, MovePhase, Pause, Pod, Pool, Snapshot,
         Stage, Timestamp, has_passed,
     },
-    scheduling::{Relocation, WhatIf},
+    scheduling::{Obstacle, Relocation, WhatIf},
     units::Price,
 };
 
@@ -213,7 +213,11 @@ impl<'a> Survey<'a> {
 
     /// By index, the machines that a move for this reason may not count on.
     pub fn closed(&self, reason: DisruptionReason, going: &[usize]) -> Vec<bool> {
-        let unsettled = |facts: &MachineFacts| reason != DisruptionReason::Drifted && self.wait_of(facts).is_some();
+        // A drifted machine is due to go, and a pod that landed there would be evicted again.
+        let unsettled = |facts: &MachineFacts| {
+            facts.claim.as_ref().is_some_and(|claim| claim.drifted.is_some())
+                || (reason != DisruptionReason::Drifted && self.wait_of(facts).is_some())
+        };
         let machines = self.snapshot.machines.iter().enumerate();
         machines
             .map(|(index, machine)| {
@@ -229,7 +233,10 @@ impl<'a> Survey<'a> {
         closed: &[bool],
         ceiling: Option<Price>,
     ) -> Result<Relocation, Blocker> {
-        let relocation = self.what_if().without(&indices(set), closed, ceiling).ok_or(Blocker::NoRoom)?;
+        let relocation = self.what_if().without(&indices(set), closed, ceiling).map_err(|obstacle| match obstacle {
+            Obstacle::NoPlace => Blocker::NoRoom,
+            Obstacle::Strands(pod) => Blocker::Strands(pod),
+        })?;
         // A preview leaves the pending pods to the plan that it is shown with.
         require(!relocation.is_contested || self.purpose == Purpose::Preview, Blocker::Contested)?;
         Ok(relocation)

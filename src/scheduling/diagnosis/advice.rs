@@ -6,7 +6,7 @@ use super::leftovers::{Leftover, leftovers};
 use crate::{
     limits::Rooms,
     scheduling::{
-        input::problem::Problem,
+        input::{market::share_of, problem::Problem, sets::Set},
         search::{
             draft::Draft,
             first_fit,
@@ -64,13 +64,13 @@ impl<'p, 'a> Adviser<'p, 'a> {
             .collect();
 
         let replanned = self.replan(&lifted);
-        let cheapest = replanned.as_ref().unwrap_or(&self.solver.unlimited);
+        let Some(cheapest) = replanned.as_ref() else { return self.untried(account, &lifted) };
         let ample = self.rooms_for(account, cheapest);
         let is_lower = |rooms: &Rooms| rooms.iter().zip(&ample).any(|(own, other)| own < other);
         let blocked: u32 =
             self.leftovers.iter().filter(|one| one.breaches().next().is_some()).map(|one| one.count).sum();
         let modest = (blocked <= MOST_PODS_TO_SPARE && self.has_time())
-            .then(|| self.rooms_for(account, &self.extended(&lifted)));
+            .then(|| self.rooms_for(account, &self.extended(&lifted, Set::EMPTY)));
         let modest = modest.filter(is_lower).map(|rooms| self.tried(account, rooms, 2));
         let (mut rooms, cost) = match modest {
             Some((rooms, cost)) if cost.is_some() && is_lower(&rooms) => (rooms, cost),
@@ -81,9 +81,32 @@ impl<'p, 'a> Adviser<'p, 'a> {
             let unlimited = self.rooms_for(account, &self.solver.unlimited);
             rooms.iter_mut().zip(unlimited).for_each(|(room, other)| *room = other.max(*room));
         }
-        let raised = ledger.caps.iter().zip(rooms).zip(self.rooms).filter(|((_, room), before)| room > *before);
-        let raised = raised.filter_map(|((cap, room), _)| Some((cap.resource.as_str(), cap.admitted + room?)));
         let cost = cost.filter(|_| together.len() == 1).unwrap_or_else(|| price(cheapest));
+        self.advice(rooms, cost)
+    }
+
+    /// For when there is no time to plan again: room for nodes of the account's own for all blocked pods, and one more.
+    fn untried(&self, account: usize, lifted: &Rooms) -> (Resources, Price) {
+        let market = &self.problem.market;
+        let extended =
+            self.extended(lifted, market.offers.sets.except(market.offers.everything, market.counted(account)));
+        let mut rooms = self.rooms_for(account, &extended);
+        let unlimited = self.rooms_for(account, &self.solver.unlimited);
+        for (cap, room) in rooms
+            .iter_mut()
+            .enumerate()
+            .filter(|(cap, room)| **room > self.rooms[*cap] || unlimited[*cap] > self.rooms[*cap])
+        {
+            let largest = extended.nodes.iter().map(|node| share_of(&node.deal.charge, cap)).max().unwrap_or_default();
+            *room = room.map(|room| room + largest).max(unlimited[cap]);
+        }
+        self.advice(rooms, price(&extended))
+    }
+
+    fn advice(&self, rooms: Rooms, cost: Price) -> (Resources, Price) {
+        let caps = self.problem.market.ledger.caps.iter();
+        let raised = caps.zip(rooms).zip(self.rooms).filter(|((_, room), before)| room > *before);
+        let raised = raised.filter_map(|((cap, room), _)| Some((cap.resource.as_str(), cap.admitted + room?)));
         (raised.collect(), (cost - price(self.draft)).max(Price::ZERO))
     }
 
@@ -96,14 +119,14 @@ impl<'p, 'a> Adviser<'p, 'a> {
     }
 
     /// The plan with the smallest nodes added for the blocked pods. That often takes less than the cheapest plan would.
-    fn extended(&self, lifted: &Rooms) -> Draft {
+    fn extended(&self, lifted: &Rooms, barred: Set) -> Draft {
         let mut extended = self.draft.clone();
         let far = Some(Quantity::whole(i64::MAX));
         let strategy = Strategy::within(lifted.iter().map(|kept| kept.or(far)).collect());
         first_fit::fill(
             self.problem,
             &mut extended,
-            &Strategy { spare_limits: true, gathered: true, fill_spot: self.problem.market.spot, ..strategy },
+            &Strategy { barred, spare_limits: true, gathered: true, fill_spot: self.problem.market.spot, ..strategy },
         );
         extended
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, rc::Rc};
 
 use crate::{
     limits::Breach,
-    model::{NotReady, OutageKind, Pool, Requirement, Selector, Test, keys, repelling},
+    model::{NotReady, OutageKind, Pick, Pool, Requirement, Selector, Test, keys, repelling},
     scheduling::{
         CloudRefusal, PodFault, Rejection, TopologyRule,
         input::{
@@ -22,7 +22,7 @@ use crate::{
         },
         search::{draft::Draft, strategy::Strategy},
     },
-    units::Quantity,
+    units::{Quantity, Resources},
 };
 
 /// One pod before one pool.
@@ -133,7 +133,22 @@ impl<'p, 'a> Hearing<'p, 'a> {
             }
             set = rest;
         }
-        Rejection::NodePoolNotReady(self.pool.not_ready.clone().unwrap_or(NotReady::NoInstanceTypes))
+        Rejection::NodePoolNotReady(self.pool.not_ready.clone().unwrap_or_else(|| self.barren_requirement()))
+    }
+
+    /// Of a pool's several requirements: one that no offering meets, or else the first that leaves none of the rest.
+    fn barren_requirement(&self) -> NotReady {
+        let (catalog, all) = (&self.pool.catalog, self.pool.requirements.0.as_slice());
+        let is_barren =
+            |some: &[Requirement]| Pick::all(catalog, &Selector(some.to_vec()), &Resources::default()).is_empty();
+        let mut known = self.problem.barren.borrow_mut();
+        let cause = known.entry(&self.pool.name).or_insert_with(|| {
+            let alone = (0..all.len()).find(|index| is_barren(&all[*index..=*index]));
+            let culprit =
+                alone.or_else(|| (0..all.len()).find(|index| is_barren(&all[..=*index]))).filter(|_| all.len() > 1);
+            culprit.map_or(NotReady::NoInstanceTypes, |index| NotReady::barren(&all[index].key))
+        });
+        cause.clone()
     }
 
     fn with_room(&self, set: Set) -> Narrowed {

@@ -11,6 +11,7 @@ use crate::{
         search::{draft::Draft, first_fit, strategy::Strategy},
     },
 };
+use std::rc::Rc;
 
 /// Some pods of one group.
 pub struct Leftover {
@@ -35,7 +36,14 @@ pub fn leftovers(problem: &Problem<'_>, draft: &Draft, unlimited: &Draft, rooms:
     let ledger = &problem.market.ledger;
     let strategy =
         Strategy { fill_spot: problem.market.spot, crowded: true, ..Strategy::within(ledger.as_expected(rooms)) };
-    if ledger.caps.iter().any(|cap| cap.admitted > cap.used) {
+    // A claim under minValues is admitted at the largest type that it must list, and gives room back as it launches.
+    let mut gives_back = ledger.caps.iter().any(|cap| cap.admitted > cap.used);
+    for (index, node) in draft.nodes.iter().enumerate().filter(|(_, node)| !node.deal.companions.is_empty()) {
+        let expected = problem.market.deal(node.deal.offer, Vec::new());
+        gives_back |= expected.charge != node.deal.charge || expected.room != node.deal.room;
+        launched.set_deal(index, Rc::new(expected));
+    }
+    if gives_back {
         first_fit::fill(problem, &mut launched, &strategy);
     }
     let (left, still_left, hopeless) = (draft.left(problem), launched.left(problem), unlimited.left(problem));

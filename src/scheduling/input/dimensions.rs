@@ -93,6 +93,15 @@ impl<'a> Dimensions<'a> {
         let reported = self.attach_limits.get(driver);
         let of_type = reported.and_then(|limits| limits.get(instance_type)).copied();
         let usual = (driver == keys::EBS_DRIVER).then_some(USUAL_EBS_LIMIT);
-        of_type.or(usual).or_else(|| reported?.values().min().copied()).unwrap_or(NO_ATTACH_LIMIT)
+        let lowest = reported.and_then(|limits| limits.values().min().copied());
+        // A figure that several types agree on is the driver's own setting.
+        let is_setting = reported.is_some_and(|limits| limits.len() > 1 && limits.values().max().copied() == lowest);
+        of_type.or(lowest.filter(|_| is_setting)).or(usual).or(lowest).unwrap_or(NO_ATTACH_LIMIT)
+    }
+
+    /// What a new node of this type is expected to report, by driver.
+    pub fn expected_attach_limits(&self, instance_type: &str) -> BTreeMap<String, u32> {
+        let drivers = self.attach_limits.keys().copied().chain([keys::EBS_DRIVER]);
+        drivers.map(|driver| (driver.to_owned(), self.expected_attach_limit(driver, instance_type))).collect()
     }
 }

@@ -7,15 +7,20 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{offers::Offers, sets::Set};
-use crate::model::{NodeTerms, Snapshot, Toleration, repelling};
+use super::{offers::Offers, sets::Set, volumes::local::has_capacity};
+use crate::{
+    model::{NodeTerms, Snapshot, Toleration, repelling},
+    units::Quantity,
+};
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Filter<'a> {
     /// All must hold.
     pub terms: Vec<NodeTerms>,
     /// `None` ignores taints.
     pub tolerations: Option<&'a [Toleration]>,
+    /// The class and size of each volume that a machine's driver must have the capacity for.
+    pub volumes: Vec<(&'a str, Quantity)>,
 }
 
 pub struct Eligibility<'a> {
@@ -27,12 +32,15 @@ pub struct Eligibility<'a> {
 
 impl Eligibility<'_> {
     pub fn admits(&self, machine: usize) -> bool {
-        let Filter { terms, tolerations } = &self.filter;
+        let Filter { terms, tolerations, volumes } = &self.filter;
         let verdicts = self.machines.get_or_init(|| {
-            let all = self.snapshot.machines.iter().map(|machine| &machine.facts);
-            all.map(|facts| {
+            let capacities: Vec<_> =
+                volumes.iter().map(|(class, size)| has_capacity(self.snapshot, class, *size)).collect();
+            let all = self.snapshot.machines.iter().map(|machine| &machine.facts).enumerate();
+            all.map(|(index, facts)| {
                 terms.iter().all(|terms| terms.matches(&facts.labels))
                     && tolerations.is_none_or(|tolerations| repelling(&facts.taints, tolerations).is_none())
+                    && capacities.iter().all(|by_machine| by_machine[index])
             })
             .collect()
         });

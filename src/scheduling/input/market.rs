@@ -72,6 +72,8 @@ pub struct Market<'a> {
     pub tiers: Vec<Set>,
     /// By account.
     counted: Vec<(Set, Rc<Bits>)>,
+    /// The caps that a pool's offers may count against.
+    caps_by_pool: Vec<Vec<usize>>,
     by_price: RefCell<FxHashMap<Set, Rc<[usize]>>>,
     frontiers: RefCell<FxHashMap<(Set, Breadth, bool), Rc<Frontier>>>,
 }
@@ -99,6 +101,16 @@ impl<'a> Market<'a> {
                 .map(|account| offers.matching_all(&account.selector))
                 .map(|set| (set, sets.bits(set)))
                 .collect(),
+            caps_by_pool: (0..snapshot.pools.len())
+                .map(|pool| {
+                    let caps = ledger
+                        .caps
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, cap)| cap.account == pool || cap.account >= snapshot.pools.len());
+                    caps.map(|(index, _)| index).collect()
+                })
+                .collect(),
             by_price: RefCell::default(),
             frontiers: RefCell::default(),
             offers,
@@ -123,8 +135,11 @@ impl<'a> Market<'a> {
     }
 
     pub fn charge(&self, offer: usize) -> Charge {
-        let caps = self.ledger.caps.iter().enumerate().filter(|(_, cap)| self.counts_against(offer, cap.account));
-        caps.map(|(cap, _)| (cap, self.amount(offer, cap))).filter(|(_, amount)| *amount > Quantity::ZERO).collect()
+        let caps = self.caps_by_pool[self.offers.site(offer).pool]
+            .iter()
+            .copied()
+            .filter(|cap| self.counts_against(offer, self.ledger.caps[*cap].account));
+        caps.map(|cap| (cap, self.amount(offer, cap))).filter(|(_, amount)| *amount > Quantity::ZERO).collect()
     }
 
     pub fn deal(&self, offer: usize, companions: Vec<usize>) -> Deal {
@@ -160,20 +175,27 @@ impl<'a> Market<'a> {
     }
 
     fn unbeaten(&self, set: Set, limited: bool) -> Vec<usize> {
-        let mut kept: Vec<(usize, Option<usize>, Charge)> = Vec::new();
+        let (mut kept, mut leagues) = (Vec::new(), FxHashMap::<_, Vec<(usize, Charge)>>::default());
         for &offer in self.by_price(set).iter() {
-            // An offer that needs companions may find none at its site, so it beats no other site's.
-            let league = (!self.offers.pool(offer).min_values.is_empty()).then_some(self.offers.all[offer].site);
             let charge = if limited { self.charge(offer) } else { Vec::new() };
-            let beaten = kept.iter().rev().any(|(rival, rival_league, rival_charge)| {
+            // An offer that needs companions may find none at its site, so it beats no other site's. Nor does one that
+            // takes of its pool's limits beat another pool's.
+            let site = (!self.offers.pool(offer).min_values.is_empty()).then_some(self.offers.all[offer].site);
+            let pool = self.offers.site(offer).pool;
+            let own = charge.iter().any(|(cap, _)| self.ledger.caps[*cap].account == pool).then_some(pool);
+            let rivals = [own, None]
+                .into_iter()
+                .take(1 + usize::from(own.is_some()))
+                .filter_map(|pool| leagues.get(&(site, pool)));
+            let beaten = rivals.flat_map(|rivals| rivals.iter().rev()).any(|(rival, rival_charge)| {
                 fits(self.offers.room(offer), self.offers.room(*rival))
-                    && league == *rival_league
                     && rival_charge.iter().all(|(cap, amount)| *amount <= share_of(&charge, *cap))
             });
             if !beaten {
-                kept.push((offer, league, charge));
+                leagues.entry((site, own)).or_default().push((offer, charge));
+                kept.push(offer);
             }
         }
-        kept.into_iter().map(|(offer, ..)| offer).collect()
+        kept
     }
 }

@@ -86,8 +86,14 @@ impl<'a> Offers<'a> {
             let runs_on =
                 offers.sets.both(offers.matching_any(&daemon.node_terms), offers.tolerated(&daemon.tolerations));
             let need = dimensions.need(&daemon.requests, &[]);
+            let devices: Vec<_> = (0..dimensions.resources.len())
+                .filter(|one| need[*one] > 0 && keys::is_extended(dimensions.resources[*one]))
+                .collect();
             for offer in offers.sets.bits(runs_on).iter() {
-                dimensions::add(&mut offers.rooms[offer * offers.width..][..offers.width], &need, -1);
+                let room = &mut offers.rooms[offer * offers.width..][..offers.width];
+                dimensions::add(room, &need, -1);
+                // Where a device is lacking, at worst the DaemonSet's own pod stays pending.
+                devices.iter().for_each(|device| room[*device] = room[*device].max(0));
             }
             offers.daemons.push(runs_on);
         }
@@ -152,6 +158,11 @@ impl<'a> Offers<'a> {
 
     pub fn at_sites(&self, wanted: impl Fn(&Site<'a>) -> bool) -> Set {
         self.sets.of(self.sites.iter().filter(|site| wanted(site)).flat_map(|site| site.offers.clone()))
+    }
+
+    pub fn of_pools(&self, wanted: impl Fn(&Pool) -> bool) -> Set {
+        let pools = self.snapshot.pools.iter().zip(&self.pools).filter(|(pool, _)| wanted(pool));
+        pools.fold(Set::EMPTY, |set, (_, pool)| self.sets.either(set, *pool))
     }
 
     pub fn matching(&self, requirement: &Requirement) -> Set {

@@ -16,7 +16,8 @@ use super::{
     sets::Set,
     topology::{self, Applicant, Lane, Lanes, Ties, Topology},
 };
-use crate::model::{Pod, Snapshot};
+use crate::model::{NotReady, Pod, PodShape, Snapshot, Workload};
+use std::cell::OnceCell;
 use std::cell::RefCell;
 
 const LONGEST_SHORTLIST: usize = 256;
@@ -50,6 +51,9 @@ pub struct Problem<'a> {
     pub groups: Vec<Group<'a>>,
     /// The work done so far, which bounds searches in place of a clock.
     pub work: Cell<u64>,
+    /// By pool, why it has no offers.
+    pub barren: RefCell<FxHashMap<&'a str, NotReady>>,
+    workload_hosts: OnceCell<FxHashMap<(&'a String, &'a Workload), Vec<usize>>>,
     shortlists: RefCell<FxHashMap<(*const Lane, Vec<i64>), Shortlists>>,
 }
 
@@ -68,7 +72,10 @@ impl<'a> Problem<'a> {
         let eligibility_of = |batch: &Batch<'a>| {
             let places = batch.volumes.places.iter().map(|(_, terms)| *terms);
             let terms = places.chain([&batch.shape.node_terms]).cloned().collect();
-            eligibilities.of(&market.offers, Filter { terms, tolerations: Some(&batch.shape.tolerations) })
+            eligibilities.of(
+                &market.offers,
+                Filter { terms, tolerations: Some(&batch.shape.tolerations), volumes: batch.volumes.tracked.clone() },
+            )
         };
         let need_of = |batch: &Batch<'a>| dimensions.need(&batch.shape.requests, &batch.volumes.drivers);
         let basics: Vec<_> = batches.iter().map(|batch| (eligibility_of(batch), need_of(batch))).collect();
@@ -114,6 +121,8 @@ impl<'a> Problem<'a> {
             topology,
             groups,
             work: Cell::new(0),
+            barren: RefCell::default(),
+            workload_hosts: OnceCell::new(),
             shortlists: RefCell::default(),
         }
     }
@@ -122,6 +131,28 @@ impl<'a> Problem<'a> {
     pub fn nominated_machine(&self, pod: &Pod) -> Option<usize> {
         let name = pod.nominated_node.as_deref().filter(|_| pod.node_name.is_none())?;
         self.snapshot.machine_index(name).filter(|index| self.snapshot.machines[*index].facts.takes_pods())
+    }
+
+    /// The machines that stay and run pods of a workload.
+    pub fn hosts_of(&self, (namespace, workload): (&'a String, &'a Workload)) -> &[usize] {
+        let index = self.workload_hosts.get_or_init(|| {
+            let mut by_shape = FxHashMap::<_, (&PodShape, Vec<usize>)>::default();
+            for (index, machine) in
+                self.snapshot.machines.iter().enumerate().filter(|(_, machine)| machine.facts.leaving.is_none())
+            {
+                for pod in machine.pods.iter().filter(|pod| pod.deletion.is_none()) {
+                    by_shape.entry(Arc::as_ptr(&pod.shape)).or_insert((&pod.shape, Vec::new())).1.push(index);
+                }
+            }
+            let mut all = FxHashMap::<_, Vec<_>>::default();
+            for (shape, machines) in by_shape.into_values() {
+                if let Some(workload) = &shape.workload {
+                    all.entry((&shape.namespace, workload)).or_default().extend(machines);
+                }
+            }
+            all
+        });
+        index.get(&(namespace, workload)).map(Vec::as_slice).unwrap_or_default()
     }
 
     pub fn spend(&self, work: u64) {

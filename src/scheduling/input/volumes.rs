@@ -1,13 +1,17 @@
 //! What a pod's volumes ask of its node.
 
+pub mod local;
+
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
+use self::local::{Matches, NO_PROVISIONER};
 use crate::{
-    model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass, keys},
+    model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass, Volume, VolumeClaim, keys},
     scheduling::PodFault,
+    units::Quantity,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,18 +22,34 @@ pub struct Volumes<'a> {
     pub drivers: Vec<&'a str>,
     /// The claims whose volume will be made in the zone of whichever of several pending pods is bound first.
     pub shared: Vec<&'a str>,
+    /// The class and size of each volume that is yet to be made by a driver which reports its capacity.
+    pub tracked: Vec<(&'a str, Quantity)>,
     /// The first claim that would keep the pod from running anywhere.
     pub fault: Option<PodFault>,
 }
 
 impl<'a> Volumes<'a> {
-    pub fn of(pod: &'a Pod, storage: &'a Storage, holders: &Holders<'_>, shared: &SharedClaims<'_>) -> Self {
+    pub fn of(
+        pod: &'a Pod,
+        storage: &'a Storage,
+        holders: &Holders<'_>,
+        shared: &SharedClaims<'_>,
+        matches: &Matches<'a>,
+    ) -> Self {
         let mut volumes = Self { fault: holders.taken_from(pod), ..Self::default() };
         for (claim, resolved) in resolve_all(pod, storage) {
+            let resolved = resolved.and_then(|resolved| match resolved.driver {
+                Some(NO_PROVISIONER) => matches
+                    .get(&pod.shape.namespace, claim)
+                    .map(Resolved::bound)
+                    .ok_or_else(|| PodFault::no_free_volume(claim)),
+                _ => Ok(resolved),
+            });
             match resolved {
-                Ok((terms, driver)) => {
+                Ok(Resolved { terms, driver, tracked }) => {
                     volumes.places.extend(terms.requirements().next().map(|_| (claim, terms)));
                     volumes.drivers.extend(driver);
+                    volumes.tracked.extend(tracked);
                     // Another driver's volume may reach every zone.
                     if driver == Some(keys::EBS_DRIVER) && shared.contains(&(pod.shape.namespace.as_str(), claim)) {
                         volumes.shared.push(claim);
@@ -90,43 +110,88 @@ impl<'a> Holders<'a> {
 
 /// The pod's claims that take an attachment, each with its driver.
 pub fn attachments<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
-    resolve_all(pod, storage).filter_map(|(claim, resolved)| Some((claim, resolved.ok()?.1?)))
+    resolve_all(pod, storage).filter_map(|(claim, resolved)| Some((claim, resolved.ok()?.driver?)))
 }
 
 /// Where a claim can be attached, and by which driver.
-type Resolved<'a> = Result<(&'a NodeTerms, Option<&'a str>), PodFault>;
+struct Resolved<'a> {
+    terms: &'a NodeTerms,
+    driver: Option<&'a str>,
+    tracked: Option<(&'a str, Quantity)>,
+}
 
-fn resolve_all<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, Resolved<'a>)> {
+impl<'a> Resolved<'a> {
+    fn bound(volume: &'a Volume) -> Self {
+        Self { terms: &volume.node_terms, driver: volume.driver.as_deref(), tracked: None }
+    }
+}
+
+fn resolve_all<'a>(
+    pod: &'a Pod,
+    storage: &'a Storage,
+) -> impl Iterator<Item = (&'a str, Result<Resolved<'a>, PodFault>)> {
     pod.volumes.iter().map(move |volume| {
         let name = volume.claim();
-        let resolved = match (storage.claims.get(&(pod.shape.namespace.clone(), name.to_owned())), volume) {
+        let claim = storage.claims.get(&(pod.shape.namespace.clone(), name.to_owned())).map(AsRef::as_ref);
+        let resolved = match (claim, volume) {
             (Some(claim), _) if claim.unusable => Err(PodFault::ClaimUnusable(name.to_owned())),
-            (Some(claim), _) => match &claim.volume {
-                Some(bound) => match storage.volumes.get(bound) {
-                    Some(volume) => Ok((&volume.node_terms, volume.driver.as_deref())),
-                    None => Err(PodFault::VolumeMissing { claim: name.to_owned(), volume: bound.clone() }),
-                },
-                None => provisioned(name, claim.storage_class.as_deref(), storage),
-            },
-            (None, PodVolume::Template { storage_class, .. }) => provisioned(name, storage_class.as_deref(), storage),
+            (Some(claim @ VolumeClaim { volume: Some(bound), .. }), _) => {
+                let missing = || PodFault::VolumeMissing { claim: name.to_owned(), volume: bound.clone() };
+                let class = class_of(claim.storage_class.as_deref(), storage)
+                    .filter(|(_, class)| pod.leaves_behind(volume) && class.driver != NO_PROVISIONER);
+                match class {
+                    Some(class) => Ok(provisioned(class, claim.size, storage)),
+                    None => storage.volumes.get(bound).map(|volume| Resolved::bound(volume)).ok_or_else(missing),
+                }
+            }
+            (Some(claim), _) => unbound(name, claim, storage),
+            (None, PodVolume::Template { storage_class, .. }) => {
+                usable_class(name, storage_class.as_deref(), pod.uid.is_empty(), storage)
+                    .map(|class| provisioned(class, Quantity::ZERO, storage))
+            }
             (None, PodVolume::Claim(_)) => Err(PodFault::ClaimMissing(name.to_owned())),
         };
         (name, resolved)
     })
 }
 
-fn provisioned<'a>(claim: &str, class: Option<&str>, storage: &'a Storage) -> Resolved<'a> {
-    let class = match class {
-        // Of several defaults Kubernetes takes the newest, then the first by name.
-        None => storage.classes.values().filter(|class| class.is_default).min_by_key(|class| Reverse(class.created)),
-        Some("") => None,
-        Some(name) => {
-            let missing = || PodFault::StorageClassMissing { claim: claim.to_owned(), class: name.to_owned() };
-            Some(storage.classes.get(name).ok_or_else(missing)?)
+fn unbound<'a>(name: &str, claim: &'a VolumeClaim, storage: &'a Storage) -> Result<Resolved<'a>, PodFault> {
+    let resolved =
+        provisioned(usable_class(name, claim.storage_class.as_deref(), claim.is_new, storage)?, claim.size, storage);
+    Ok(match &claim.selected_node {
+        Some(terms) => Resolved { terms, tracked: None, ..resolved },
+        None => resolved,
+    })
+}
+
+type Class<'a> = (&'a str, &'a StorageClass);
+
+/// With no name, the default class. Of several Kubernetes takes the newest, then the first by name.
+fn class_of<'a>(name: Option<&str>, storage: &'a Storage) -> Option<Class<'a>> {
+    let found = match name {
+        None => {
+            storage.classes.iter().filter(|(_, class)| class.is_default).min_by_key(|(_, class)| Reverse(class.created))
         }
+        Some(name) => storage.classes.get_key_value(name),
     };
-    match class.map(AsRef::as_ref) {
-        Some(StorageClass { waits_for_pod: true, node_terms, driver, .. }) => Ok((node_terms, Some(driver))),
+    found.map(|(name, class)| (name.as_str(), class.as_ref()))
+}
+
+/// A class that binds at once has only had no chance to if the claim `is_new`.
+fn usable_class<'a>(
+    claim: &str,
+    name: Option<&str>,
+    is_new: bool,
+    storage: &'a Storage,
+) -> Result<Class<'a>, PodFault> {
+    match (class_of(name, storage), name.filter(|name| !name.is_empty())) {
+        (Some(class), _) if class.1.waits_for_pod || is_new => Ok(class),
+        (None, Some(name)) => Err(PodFault::StorageClassMissing { claim: claim.to_owned(), class: name.to_owned() }),
         _ => Err(PodFault::ClaimUnbound(claim.to_owned())),
     }
+}
+
+fn provisioned<'a>((name, class): Class<'a>, size: Quantity, storage: &Storage) -> Resolved<'a> {
+    let is_tracked = class.waits_for_pod && storage.tracked_drivers.contains(&class.driver);
+    Resolved { terms: &class.node_terms, driver: Some(&class.driver), tracked: is_tracked.then_some((name, size)) }
 }

@@ -6,7 +6,10 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     model::{ClaimFacts, Machine, MachineFacts, Phase, Pod, Snapshot, keys},
-    scheduling::{NewNode, Plan, input::offers::pool_labels},
+    scheduling::{
+        NewNode, Plan,
+        input::{dimensions::Dimensions, offers::pool_labels},
+    },
 };
 
 /// Every new node is up as its expected offering, and every placed pod runs where it was planned.
@@ -24,8 +27,13 @@ pub fn apply(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
     for placement in &plan.existing {
         bind(&mut cluster.machines[placement.machine], &placement.pods);
     }
+    let dimensions = Dimensions::new(snapshot, &[]);
     for node in &plan.nodes {
-        let mut machine = Machine { facts: Arc::new(launched(snapshot, node)), pods: Vec::new() };
+        let mut facts = launched(snapshot, node);
+        if node.pods.iter().any(|pod| !pod.volumes.is_empty()) || !snapshot.storage.claims.is_empty() {
+            facts.attach_limits = dimensions.expected_attach_limits(&node.instance_type.name);
+        }
+        let mut machine = Machine { facts: Arc::new(facts), pods: Vec::new() };
         bind(&mut machine, &node.pods);
         cluster.machines.push(machine);
     }

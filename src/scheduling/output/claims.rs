@@ -8,7 +8,7 @@ use std::{
 
 use super::choice::{self, Widest};
 use crate::{
-    model::{Pod, Snapshot},
+    model::{Pod, Snapshot, keys},
     scheduling::{
         NewNode, Placement,
         input::{market::breadth, problem::Problem},
@@ -17,7 +17,7 @@ use crate::{
             strategy::Strategy,
         },
     },
-    units::Resources,
+    units::{Quantity, Resources},
 };
 
 /// Hands out each group's pods in order.
@@ -76,7 +76,15 @@ pub fn new_nodes(problem: &Problem<'_>, draft: &Draft, strategy: &Strategy, rost
         for (daemon, runs_on) in problem.snapshot.daemons.iter().zip(&offers.daemons) {
             let runs_on = offers.sets.bits(*runs_on);
             if candidates.iter().all(|offer| runs_on.contains(*offer)) {
-                requests.add(&daemon.requests);
+                // The claim is not initialised until its node has all that it requests.
+                let is_offered = |&(name, amount): &(&str, Quantity)| {
+                    !keys::is_extended(name)
+                        || candidates.iter().all(|offer| {
+                            requests.get(name) + amount <= offers.all[*offer].instance_type.allocatable.get(name)
+                        })
+                };
+                let offered = daemon.requests.iter().filter(is_offered).collect();
+                requests.add(&offered);
             }
         }
         NewNode {

@@ -8,9 +8,11 @@ use super::{
 };
 use crate::scheduling::input::{
     dimensions::{fits, shrink},
-    market::{Deal, Market},
+    market::{Deal, Market, breadth::Breadth},
     problem::Problem,
 };
+
+const MOST_TO_SCAN: usize = 10_000;
 
 /// Takes the cheapest offer that holds the node. Among equals it evens out each pool's zones.
 pub fn choose(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy) {
@@ -26,7 +28,10 @@ pub fn choose(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy) {
     for index in order {
         let node = &draft.nodes[index];
         let ranked = market.by_price(node.set);
-        let mut deals = ranked
+        // Across many pools, most of the scan would go to offers that are too small.
+        let least = (ranked.len() > MOST_TO_SCAN).then(|| market.frontier(node.set, Breadth::Any, false));
+        let least = least.and_then(|frontier| frontier.holding(&node.load).next().map(|deal| deal.price));
+        let mut deals = ranked[ranked.partition_point(|offer| Some(market.offers.all[*offer].price) < least)..]
             .iter()
             .take_while(|offer| market.offers.all[**offer].price <= node.deal.price)
             .filter_map(|offer| moved(market, node, *offer))

@@ -18,6 +18,7 @@ use crate::{
         topology::Wish,
     },
 };
+use std::ops::Range;
 
 /// In the packer's units.
 const WORK_PER_POD: u64 = 150;
@@ -52,22 +53,26 @@ pub fn put_first(draft: &mut Draft, left: &[u32]) {
 }
 
 pub fn fill(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy) -> u32 {
-    fill_first(problem, draft, strategy, draft.waiting.len())
+    fill_some(problem, draft, strategy, 0..draft.waiting.len())
 }
 
-/// Places what it can of the first waiting groups, and says how many pods that was.
-pub fn fill_first(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, groups: usize) -> u32 {
-    let mut placed = 0;
+/// Places what it can of the waiting groups at these positions, and says how many pods that was.
+pub fn fill_some(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, positions: Range<usize>) -> u32 {
+    let (mut placed, mut is_first_round) = (0, true);
     // One group's pods can open the way for another's, through an affinity or a spread.
     loop {
         let before = placed;
-        for position in 0..groups {
+        for position in if is_first_round { positions.clone() } else { 0..positions.end } {
             let waiting = draft.waiting[position];
+            if !is_first_round && problem.groups[waiting.group].ties.rules.is_empty() && position < positions.start {
+                continue;
+            }
             let count = place(problem, draft, strategy, waiting.group, waiting.left);
             draft.waiting[position].left -= count;
             placed += count;
             problem.spend(u64::from(count) * WORK_PER_POD);
         }
+        is_first_round = false;
         if placed == before {
             return placed;
         }
@@ -110,9 +115,10 @@ fn keepable_wishes<'p, 'a>(
     let mut kept = Vec::new();
     let is_heeded = problem.market.offers.sets.both(problem.groups[group].eligible.offers, strategy.ignore_preferences)
         == Set::EMPTY;
-    for wish in problem.groups[group].ties.wishes.iter().filter(|_| is_heeded) {
+    for wish in problem.groups[group].ties.wishes.iter().filter(|wish| is_heeded && strategy.leeway_of(wish).is_some())
+    {
         kept.push(wish);
-        if !Seating::new(problem, strategy, group, kept.clone(), pools).can_keep_wishes(draft) {
+        if !strategy.insists && !Seating::new(problem, strategy, group, kept.clone(), pools).can_keep_wishes(draft) {
             kept.pop();
         }
     }

@@ -1,6 +1,7 @@
 //! Gives pods their places on a draft, and lowers its price.
 
 pub mod affinity;
+pub mod apart;
 pub mod draft;
 pub mod expected;
 pub mod first_fit;

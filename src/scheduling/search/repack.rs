@@ -19,7 +19,7 @@ use crate::{
         problem::Problem,
         sets::Set,
     },
-    units::Price,
+    units::{Price, Quantity},
 };
 
 /// In dollars. Of two packings at one price, it picks the one with fewer nodes.
@@ -35,12 +35,50 @@ pub fn repack(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, eff
         nodes.iter().for_each(|node| draft.refund(&node.deal));
         let packed = match breadth {
             Breadth::Tailored => None,
-            _ => Part::new(problem, &nodes).pack(problem, draft, strategy, &nodes, effort * pods(&nodes) / total),
+            _ => {
+                let goal = strategy.ceiling.filter(|_| !strategy.spare_limits).map_or(f64::INFINITY, Price::dollars);
+                let improve = |task: &Task, known, allowance| {
+                    packing::improve(task, known, allowance, effort * pods(&nodes) / total, goal)
+                };
+                Part::new(problem, &nodes, &Quotas::default()).pack(problem, draft, strategy, &nodes, improve)
+            }
         };
         for node in packed.unwrap_or(nodes) {
             draft.add_node(node);
         }
     }
+}
+
+/// By group: the number of a quota that its pods count for, and how many pods of that quota one node may have.
+pub type Quotas = FxHashMap<usize, (usize, u32)>;
+
+/// Packs some nodes anew so that they keep the quotas, if that costs less than `spare` more. The first keeps its place.
+pub fn within_quotas(
+    problem: &Problem<'_>,
+    draft: &mut Draft,
+    strategy: &Strategy,
+    set: &[usize],
+    quotas: &Quotas,
+    spare: Price,
+) -> bool {
+    let nodes: Vec<_> = set.iter().map(|index| draft.nodes[*index].clone()).collect();
+    let ceiling = (nodes.iter().map(|node| node.deal.price).sum::<Price>() + spare).dollars();
+    let charged = draft.charged.clone();
+    nodes.iter().for_each(|node| draft.refund(&node.deal));
+    let redo = |task: &Task, _, allowance| packing::below(task, allowance, ceiling);
+    let packed = Part::new(problem, &nodes, quotas).pack(problem, draft, strategy, &nodes, redo);
+    let Some(packed) = packed.filter(|packed| packed.len() >= set.len()) else {
+        draft.charged = charged;
+        return false;
+    };
+    for (position, node) in packed.into_iter().enumerate() {
+        let last = draft.add_node(node);
+        if let Some(&index) = set.get(position) {
+            draft.nodes.swap(index, last);
+            draft.nodes.pop();
+        }
+    }
+    true
 }
 
 /// Nodes whose pods could never share a node are packed apart.
@@ -104,7 +142,7 @@ struct Unit {
 }
 
 impl Unit {
-    fn of(problem: &Problem<'_>, pods: &Seated, capped: &FxHashSet<usize>) -> Self {
+    fn of(problem: &Problem<'_>, pods: &Seated, capped: &FxHashSet<usize>, quotas: &Quotas) -> Self {
         let offers = &problem.market.offers;
         let (need, counts) = (vec![0; problem.dimensions.count()], BTreeMap::new());
         let mut unit = Self { set: offers.everything, need, counts, caps: Vec::new() };
@@ -116,6 +154,11 @@ impl Unit {
                 *unit.counts.entry(*tally).or_default() += *count as i32;
             }
             unit.caps.extend(&seat.caps);
+            if let Some((quota, most)) = quotas.get(&seat.group) {
+                let tally = problem.topology.tallies.len() + quota;
+                *unit.counts.entry(tally).or_default() += *count as i32;
+                unit.caps.push((tally, *most as i32));
+            }
         }
         // First-fit relies on the order of pods, and may have passed a cap within the unit.
         unit.caps.iter_mut().for_each(|(tally, cap)| *cap = unit.counts.get(tally).copied().unwrap_or(0).max(*cap));
@@ -133,14 +176,14 @@ struct Part {
 }
 
 impl Part {
-    fn new(problem: &Problem<'_>, nodes: &[Node]) -> Self {
+    fn new(problem: &Problem<'_>, nodes: &[Node], quotas: &Quotas) -> Self {
         let seats = nodes.iter().flat_map(|node| &node.pods);
         let capped = seats.flat_map(|(seat, _)| &seat.caps).map(|(tally, _)| *tally).collect();
         let mut part = Self { units: Vec::new(), supply: Vec::new(), contents: Vec::new() };
         let (mut ids, mut by_seat) = (FxHashMap::default(), FxHashMap::default());
         for node in nodes {
             let mut id_of = |pods: &Seated| {
-                *ids.entry(Unit::of(problem, pods, &capped)).or_insert_with_key(|unit| {
+                *ids.entry(Unit::of(problem, pods, &capped, quotas)).or_insert_with_key(|unit| {
                     part.units.push(unit.clone());
                     part.units.len() - 1
                 })
@@ -191,7 +234,7 @@ impl Part {
         draft: &Draft,
         strategy: &Strategy,
         nodes: &[Node],
-        effort: u64,
+        packer: impl FnOnce(&Task, Vec<Filling>, Vec<Quantity>) -> (Option<Vec<Filling>>, u64),
     ) -> Option<Vec<Node>> {
         let (market, breadth) = (&problem.market, nodes[0].breadth);
         let sets = distinct(self.units.iter().map(|unit| unit.set));
@@ -227,8 +270,7 @@ impl Part {
         let task = Task::new(items, caps, bins.collect(), cells);
         let known =
             std::mem::take(&mut self.contents).into_iter().enumerate().map(|(bin, items)| Filling { bin, items });
-        let goal = strategy.ceiling.filter(|_| !strategy.spare_limits).map_or(f64::INFINITY, Price::dollars);
-        let (better, work) = packing::improve(&task, known.collect(), allowance.collect(), effort, goal);
+        let (better, work) = packer(&task, known.collect(), allowance.collect());
         problem.spend(work);
 
         let everything = market.offers.everything;

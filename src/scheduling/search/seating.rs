@@ -63,6 +63,8 @@ pub struct Seating<'p, 'a> {
     pools: Pools,
     /// The required ones first.
     rules: Vec<&'p Rule<'a>>,
+    /// By rule, how far it may be missed.
+    leeway: Vec<i32>,
     /// What each rule accepts for the next pod.
     accepted: Vec<Accepted>,
     lanes: Lanes,
@@ -85,6 +87,9 @@ impl<'p, 'a> Seating<'p, 'a> {
     ) -> Self {
         let group = &problem.groups[index];
         let rules = group.ties.rules.iter().chain(wishes.iter().filter_map(|wish| wish.rule())).collect();
+        let wished =
+            wishes.iter().filter(|wish| wish.rule().is_some()).map(|wish| strategy.leeway_of(wish).unwrap_or(0));
+        let leeway = group.ties.rules.iter().map(|_| 0).chain(wished).collect();
         let lanes = problem.lanes(group);
         let shortlists = problem.shortlists(group, &lanes);
         let (next_machine, limited) = (shortlists.iter().map(|(_, first)| *first).collect(), strategy.is_limited());
@@ -96,6 +101,7 @@ impl<'p, 'a> Seating<'p, 'a> {
             wishes,
             pools,
             rules,
+            leeway,
             accepted: Vec::new(),
             lanes,
             shortlists,
@@ -141,7 +147,8 @@ impl<'p, 'a> Seating<'p, 'a> {
 
     fn refresh(&mut self, draft: &Draft) {
         self.accepted.clear();
-        self.accepted.extend(self.rules.iter().map(|rule| self.problem.topology.accepted(&draft.counts, rule)));
+        let accepted = self.rules.iter().map(|rule| self.problem.topology.accepted(&draft.counts, rule));
+        self.accepted.extend(accepted.zip(&self.leeway).map(|(accepted, leeway)| accepted.loosened(*leeway)));
     }
 
     fn machine_rules(&self) -> impl Iterator<Item = (&&'p Rule<'a>, &Accepted)> {
@@ -236,10 +243,11 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn all_stops(&self) -> Vec<Vec<Stop>> {
         let (market, group) = (&self.problem.market, self.group);
         let sets = &market.offers.sets;
-        let wished = self.wishes.iter().fold(group.eligible.offers, |set, wish| match wish {
-            Wish::Nodes(eligible) => sets.both(set, eligible.offers),
-            Wish::Rule(_) => set,
-        });
+        let wished =
+            self.wishes.iter().fold(sets.except(group.eligible.offers, self.strategy.barred), |set, wish| match wish {
+                Wish::Nodes(eligible) => sets.both(set, eligible.offers),
+                Wish::Rule(_) => set,
+            });
         let allowed = self.rules.iter().fold(wished, |set, rule| rule.narrow(market, set));
         let with_followers =
             self.strategy.room_for_followers.get(&self.index).map_or(allowed, |roomy| sets.both(allowed, *roomy));
@@ -285,10 +293,11 @@ impl<'p, 'a> Seating<'p, 'a> {
     }
 
     fn caps(&self) -> Vec<(usize, i32)> {
-        let caps = self.rules.iter().filter_map(|rule| match rule.bound {
-            Bound::AtMost(most) if self.problem.topology.is_per_node(rule) => {
-                Some((rule.tally, most.saturating_add(self.group.ties.counted_in.contains(&rule.tally).into())))
-            }
+        let caps = self.rules.iter().zip(&self.leeway).filter_map(|(rule, leeway)| match rule.bound {
+            Bound::AtMost(most) if self.problem.topology.is_per_node(rule) => Some((
+                rule.tally,
+                most.saturating_add(leeway + i32::from(self.group.ties.counted_in.contains(&rule.tally))),
+            )),
             _ => None,
         });
         caps.collect()

@@ -18,6 +18,8 @@ use crate::{
 
 /// How often the nodes are packed tighter to make room for the pods of one priority.
 const SQUEEZES: usize = 2;
+/// The same for all priorities together.
+const MOST_SQUEEZES: usize = 12;
 /// With more pods than this, every domain gets whole nodes anyway, so gathering them saves nothing.
 const MOST_PODS_TO_GATHER: u32 = 1_500;
 
@@ -141,17 +143,19 @@ impl<'p, 'a> Solver<'p, 'a> {
         let bands: Vec<_> =
             draft.waiting.chunk_by(|a, b| priority(a.group) == priority(b.group)).map(<[_]>::len).collect();
         let hopeless = self.unlimited.left(problem);
-        let mut served = 0;
+        let (mut served, mut is_loose, mut squeezes) = (0, false, 0);
         for band in &bands {
-            served += band;
-            let mut placed = first_fit::fill_first(problem, &mut draft, strategy, served);
+            let own = served..served + band;
+            served = own.end;
+            is_loose |= first_fit::fill_some(problem, &mut draft, strategy, own.clone()) > 0;
             for _ in 0..SQUEEZES {
-                let blocked = draft.waiting[..served].iter().any(|waiting| waiting.left > hopeless[waiting.group]);
-                if !(strategy.spare_limits && blocked && placed > 0) {
+                let blocked = draft.waiting[own.clone()].iter().any(|waiting| waiting.left > hopeless[waiting.group]);
+                if !(strategy.spare_limits && blocked && is_loose && squeezes < MOST_SQUEEZES) {
                     break;
                 }
-                repack(problem, &mut draft, strategy, self.effort / 16 / bands.len() as u64);
-                placed = first_fit::fill_first(problem, &mut draft, strategy, served);
+                squeezes += 1;
+                repack(problem, &mut draft, strategy, self.effort / 16 / bands.len().min(MOST_SQUEEZES) as u64);
+                is_loose = first_fit::fill_some(problem, &mut draft, strategy, 0..served) > 0;
             }
         }
         draft

@@ -10,6 +10,7 @@ use crate::{
         dimensions::fits,
         market::{Charge, Deal, Frontier, share_of},
         sets::Set,
+        topology::Wish,
     },
     units::{Price, Quantity},
 };
@@ -43,6 +44,12 @@ pub struct Strategy {
     /// Pods of different affinity circles may share a node.
     pub crowded: bool,
     pub machines_only: bool,
+    /// The offers that no new node may be.
+    pub barred: Set,
+    /// By the address of a preference, how far it may be missed. With `None` it does not count.
+    pub leeway: Rc<FxHashMap<usize, Option<i32>>>,
+    /// Preferences that count are never dropped.
+    pub insists: bool,
     /// New nodes are of no use at this price or more, so a search that cannot get below it stops.
     pub ceiling: Option<Price>,
     pub by_share: ByShare,
@@ -55,6 +62,10 @@ impl Strategy {
 
     pub fn machines_only() -> Self {
         Self { machines_only: true, ..Self::default() }
+    }
+
+    pub fn leeway_of(&self, wish: &Wish<'_>) -> Option<i32> {
+        self.leeway.get(&ptr::from_ref(wish).addr()).copied().unwrap_or(Some(0))
     }
 
     pub fn is_limited(&self) -> bool {

@@ -14,7 +14,7 @@ impl World {
             if let Some(budget) = budgets.first() {
                 let (healthy, desired) = self.health(budget);
                 let always = budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
-                if !(healthy > desired || (!pod.is_ready && (always || healthy >= desired))) {
+                if !(healthy > desired || (!pod.is_ready && (always || (healthy >= desired && desired > 0)))) {
                     return Err(Denial { code: 429, reason: "TooManyRequests" });
                 }
             }

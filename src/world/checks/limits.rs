@@ -114,7 +114,9 @@ impl World {
             let is_from_the_start = self.clock.since(self.start).as_secs() == 0;
             let new =
                 Enforced { limit: limit.amount, since: now, tolerated: is_from_the_start.then_some(limit.amount) };
-            let mut enforced = earlier.limits.remove(&id).unwrap_or(new);
+            // With another selector it is another limit.
+            let key = format!("{id} {}", limit.selector);
+            let mut enforced = earlier.limits.remove(&key).unwrap_or(new);
             if enforced.limit != limit.amount {
                 enforced = Enforced {
                     limit: limit.amount,
@@ -155,7 +157,7 @@ impl World {
                 let [counted, bound] = [counted, bound].map(|amount| amount.display_as(&limit.resource));
                 violations.push(format!("{id} is passed: {counted} of {bound}, after the allowance"));
             }
-            history.limits.insert(id, enforced);
+            history.limits.insert(key, enforced);
         }
         self.ledger.limits = history;
         violations.into_iter().for_each(|violation| self.violate(violation));

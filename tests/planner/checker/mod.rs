@@ -4,6 +4,7 @@ mod claims;
 mod fit;
 mod limits;
 mod matching;
+pub mod moves;
 mod sites;
 mod tests;
 mod topology;
@@ -14,6 +15,8 @@ use headroom::{
     model::Snapshot,
     scheduling::{Plan, Rejection},
 };
+
+pub use self::matching::is_about;
 
 /// One sentence for each thing that is wrong with the plan.
 pub fn faults(snapshot: &Snapshot, plan: &Plan) -> Vec<String> {

@@ -82,3 +82,15 @@ fn a_spot_claim_lists_at_least_15_types_and_no_claim_more_than_60() {
     assert!(fewest_types(three_families, "spot", 40) >= 15);
     assert_eq!(["spot", "on-demand"].map(|bought| fewest_types("operator: Exists", bought, 1)), [60, 60]);
 }
+
+/// Each large pod leaves exactly the room of one small pod on the type that is cheapest for both.
+#[test]
+fn many_kinds_of_pod_are_packed_nearly_as_well_as_few() {
+    let mut cluster = Cluster::with_pool(&super::only("m8"));
+    for number in 0..60 {
+        let small = 1_500 + 30 * number;
+        cluster = cluster.app(&format!("small{number}"), 20, &format!("{small}m"), "");
+        cluster = cluster.app(&format!("large{number}"), 20, &format!("{}m", 8_000 - small), "");
+    }
+    assert!((1_200..=1_224).contains(&cluster.plan().plan.nodes.len()));
+}

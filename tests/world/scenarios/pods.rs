@@ -12,8 +12,11 @@ use crate::{
 #[test]
 fn a_pod_that_can_never_bind_is_reported_and_gets_fewer_and_fewer_nodes() {
     let mut script = Script::new(&PLAIN);
-    let class = "{kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}";
+    let class = "{kind: StorageClass, metadata: {name: local}, provisioner: disks.example, volumeBindingMode: WaitForFirstConsumer}";
     script.apply(pool("main", CONSOLIDATES)).apply(merged(json!({}), class));
+    // It reports no capacity on any node, which only shows once a node is up.
+    script
+        .apply(merged(json!({}), "{kind: CSIDriver, metadata: {name: disks.example}, spec: {storageCapacity: true}}"));
     script.apply(merged(
         json!({}),
         "{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: local}}",
@@ -27,6 +30,20 @@ fn a_pod_that_can_never_bind_is_reported_and_gets_fewer_and_fewer_nodes() {
     let outcome = script.until(3 * 3600).clean();
     assert_eq!(outcome.0.launches, 5);
     assert!(!outcome.times(&["could not schedule pod", "kube-scheduler did not bind it"]).is_empty());
+}
+
+#[test]
+fn a_claim_with_no_provisioner_and_no_volume_gets_no_node() {
+    let mut script = Script::new(&PLAIN);
+    let class = "{kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}";
+    script.apply(pool("main", CONSOLIDATES)).apply(merged(json!({}), class));
+    script.apply(merged(
+        json!({}),
+        "{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: local}}",
+    ));
+    script.apply(pod("db", "1", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"));
+    let outcome = script.until(600).clean();
+    assert_eq!((outcome.0.launches, outcome.metric(UNSCHEDULABLE, "invalid_pod")), (0, 1.0));
 }
 
 const RUNS: usize = 12;

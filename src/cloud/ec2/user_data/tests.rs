@@ -172,3 +172,27 @@ fn malformed_user_data_is_refused() {
         assert!(matches!(render(family, "", json!({ "userData": own })), Err(UserDataError::Invalid { .. })), "{own}");
     }
 }
+
+#[test]
+fn any_user_data_gives_a_readable_document_or_an_error() {
+    let mime = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: text/x-shellscript\n\necho a\n--B--\n";
+    let config = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet: {flags: [--v=2]}}\n";
+    crate::fuzz::survives(&[mime, config, "#!/bin/sh\necho a\n", "#cloud-config\nruncmd: [ls]\n"], |own| {
+        if let Ok(text) = render("AL2023", "", json!({ "userData": own })) {
+            let parts = mailparse::parse_mail(text.as_bytes()).unwrap().subparts;
+            assert_eq!(parts.last().unwrap().ctype.mimetype, "application/node.eks.aws");
+        }
+    });
+    let settings = [
+        "[settings.kubernetes]\nmax-pods = 9\n[settings.kubernetes.node-labels]\na = 'b'\n",
+        "settings = { kubernetes = { node-taints = [] } }",
+    ];
+    crate::fuzz::survives(&settings, |own| {
+        if let Ok(text) = render("Bottlerocket", "", json!({ "userData": own })) {
+            assert_eq!(
+                text.parse::<toml::Table>().unwrap()["settings"]["kubernetes"]["cluster-name"].as_str(),
+                Some("demo")
+            );
+        }
+    });
+}

@@ -124,7 +124,7 @@ impl<'a> Compiler<'a, '_> {
             Preference::AntiAffinity(term) => Wish::Rule(self.anti_affinity(term)),
             Preference::Affinity(term) => Wish::Rule(self.affinity(shape, term, std::slice::from_ref(term))),
             Preference::Node(term) => {
-                let filter = Filter { terms: vec![NodeTerms(vec![term.clone()])], tolerations: None };
+                let filter = Filter { terms: vec![NodeTerms(vec![term.clone()])], ..Filter::default() };
                 Wish::Nodes(self.eligibilities.of(&self.market.offers, filter))
             }
         }));
@@ -156,7 +156,7 @@ impl<'a> Compiler<'a, '_> {
     }
 
     fn whole_partition(&mut self, key: &'a str) -> Option<usize> {
-        self.partition(key, Filter { terms: Vec::new(), tolerations: None })
+        self.partition(key, Filter::default())
     }
 
     /// The first pod may go to any zone, and the others follow it there.
@@ -195,8 +195,10 @@ impl<'a> Compiler<'a, '_> {
         let mut terms = vec![NodeTerms(vec![has_keys])];
         terms.extend(spread.honor_affinity.then(|| shape.node_terms.clone()));
         terms.retain(|terms| *terms != NodeTerms::default());
-        let partition =
-            self.partition(key, Filter { terms, tolerations: spread.honor_taints.then_some(&shape.tolerations) });
+        let partition = self.partition(
+            key,
+            Filter { terms, tolerations: spread.honor_taints.then_some(&shape.tolerations), volumes: Vec::new() },
+        );
 
         let counts_itself = selects(market.offers.snapshot, &spread.pods, shape);
         let is_boundless = counts_nothing(spread) && !all.is_empty();

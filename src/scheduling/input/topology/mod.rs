@@ -137,6 +137,18 @@ pub struct Accepted {
 }
 
 impl Accepted {
+    pub fn loosened(self, leeway: i32) -> Self {
+        Self { most: self.most.saturating_add(leeway), ..self }
+    }
+
+    /// By how much a count is too high. `None` if it falls short.
+    pub fn excess(self, count: Option<i32>) -> Option<i32> {
+        match count {
+            Some(count) => (count >= self.least).then(|| count.saturating_sub(self.most).max(0)),
+            None => (!self.needs_key).then_some(0),
+        }
+    }
+
     /// `None` is a node without the topology key.
     pub fn holds(self, count: Option<i32>) -> bool {
         count.map_or(!self.needs_key, |count| (self.least..=self.most).contains(&count))

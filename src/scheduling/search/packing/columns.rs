@@ -5,7 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{
-    Allowance, CLOSE_ENOUGH, Filling, Task,
+    Allowance, CLOSE_ENOUGH, Filling,
     filler::{Filler, Stock},
     search,
     simplex::{Column, Covering},
@@ -14,6 +14,7 @@ use super::{
 
 /// Most bins are never worth their cost, so all are only tried once the most promising fail.
 const PROMISING: usize = 10;
+const SEEDED: usize = 30;
 /// A filling must be worth this much of its cost to be added.
 const WORTHWHILE: f64 = 1.0005;
 /// The search takes over when the programme buys no more bins than this.
@@ -28,20 +29,21 @@ pub(super) struct Found {
     pub bound: f64,
 }
 
-/// With less, the programme would not get near its optimum.
-pub(super) fn least_work(task: &Task) -> u64 {
-    200_000 + 6_000 * (task.items.len() as u64).pow(2)
+/// With less, a programme for so many kinds of item would not get near its optimum.
+pub(super) fn least_work(kinds: usize) -> u64 {
+    200_000 + 6_000 * (kinds as u64).pow(2)
 }
 
 pub(super) fn pack(
     filler: &mut Filler<'_>,
+    mut left: Vec<u32>,
     seeds: impl Iterator<Item = Filling>,
     mut allowance: Allowance,
     mut ceiling: f64,
     end: u64,
 ) -> Found {
     let task = filler.task;
-    let mut left: Vec<_> = task.items.iter().map(|item| item.count).collect();
+
     let bins =
         task.cells.iter().enumerate().flat_map(|(index, cell)| cell.bins.clone().map(move |bin| (1.0, bin, index)));
     let mut generator = Generator { pool: seeds.collect(), bins: bins.collect(), stand_in: 2.0 * ceiling };
@@ -49,11 +51,12 @@ pub(super) fn pack(
     let mut bought = Vec::new();
     while left.iter().any(|count| *count > 0) {
         let (programme, values) =
-            generator.solve(filler, &left, &allowance, filler.work + end.saturating_sub(filler.work) / 2);
+            generator.solve(filler, &left, &allowance, filler.work + end.saturating_sub(filler.work) / 4 * 3);
         if bought.is_empty() {
             (found.values, found.bound) = (values, programme.cost().min(ceiling));
         }
         let spent = task.cost(&bought);
+
         if spent + programme.cost() >= ceiling || ceiling <= found.bound * CLOSE_ENOUGH {
             return found;
         }
@@ -156,6 +159,20 @@ impl Generator {
                     }
                 }
                 self.bins.sort_by(|a, b| b.0.total_cmp(&a.0));
+            }
+            // A greedy filling misses large items that only suit each other, so the last resort starts from each item.
+            let is_stuck = self.pool.len() == before && !hurried;
+            for &(_, bin, cell) in self.bins.iter().take(if is_stuck { SEEDED } else { 0 }) {
+                let stock = Stock { items: &admitted[cell], left, values: &values };
+                for &seed in admitted[cell].iter().filter(|item| values[**item] > 0.0) {
+                    let filling = filler.fill(bin, Some(seed), stock, true);
+                    if let Some(mut filling) =
+                        filling.filter(|filling| filling.value(&values) > WORTHWHILE * task.bins[bin].cost)
+                    {
+                        clip(&mut filling, left);
+                        self.pool.extend(known.insert(filling.clone()).then_some(filling));
+                    }
+                }
             }
             if self.pool.len() == before {
                 return (programme, values);

@@ -1,12 +1,13 @@
 //! Packs counted items into priced bins at the lowest total cost. It knows nothing of Kubernetes.
 //!
-//! A greedy sweep gives a packing of any size. With few kinds of item, column generation finds a better one. Then a few
-//! bins at a time are emptied and searched again. Every step is bounded by work done, so results are reproducible.
+//! A greedy sweep gives a packing of any size. Column generation finds a better one, in slices where the items are of
+//! many kinds. Then a few bins at a time are emptied and searched again. Every step is bounded by work done, so results are reproducible.
 
 mod columns;
 mod filler;
 mod search;
 mod simplex;
+mod slices;
 mod sweep;
 mod values;
 
@@ -15,10 +16,13 @@ use std::ops::Range;
 use self::filler::Filler;
 use crate::units::Quantity;
 
-/// Column generation takes about the cube of the number of items.
-const MOST_ITEMS_FOR_COLUMNS: usize = 96;
+/// More bins have more to save, so the effort grows by itself with every so many, up to a limit.
+const BINS_PER_EFFORT: u64 = 100;
+const MOST_EFFORTS: u64 = 30;
 /// A packing this close to the linear programme's bound is not worth more work.
 const CLOSE_ENOUGH: f64 = 1.002;
+const SHORT_ROUNDS: usize = 3;
+const SHORT_WORK: u64 = 60_000;
 /// Smaller differences in cost are rounding.
 const NOISE: f64 = 1e-9;
 
@@ -141,19 +145,38 @@ pub fn improve(
     if bound >= goal * CLOSE_ENOUGH {
         return (None, 20 * task.bins.len() as u64);
     }
-    let swept = sweep::pack(&mut filler, left, allowance.clone());
+    let swept = sweep::pack(&mut filler, left.clone(), allowance.clone());
     if let Some(swept) = swept.as_ref().filter(|swept| task.cost(swept) < start) {
         best.clone_from(swept);
     }
-    let end = filler.work + effort;
-    if task.items.len() <= MOST_ITEMS_FOR_COLUMNS && best.len() > 1 && effort > columns::least_work(task) {
+    let effort = effort * (best.len() as u64 / BINS_PER_EFFORT).clamp(1, MOST_EFFORTS);
+    let (end, columns_end) = (filler.work + effort, filler.work + effort - effort / 4);
+    if best.len() > 1 && effort > columns::least_work(task.items.len()) {
         let seeds = known.into_iter().chain(swept.into_iter().flatten());
-        let found = columns::pack(&mut filler, seeds, allowance.clone(), task.cost(&best).min(goal), end - effort / 3);
+        let found = columns::pack(&mut filler, left, seeds, allowance.clone(), task.cost(&best).min(goal), columns_end);
         best = found.packing.unwrap_or(best);
         (values, bound) = (found.values, found.bound);
+    } else if task.cost(&best) > bound * CLOSE_ENOUGH {
+        let sliced = slices::pack(&mut filler, &values, allowance.clone(), columns_end);
+        best = sliced.filter(|sliced| task.cost(sliced) < task.cost(&best)).unwrap_or(best);
     }
     if bound < goal {
         search::refine(&mut filler, &mut best, allowance, &values, bound * CLOSE_ENOUGH, end);
     }
     ((task.cost(&best) < start - NOISE).then_some(best), filler.work)
+}
+
+/// The cheapest packing of a few bins' worth of items that a short search finds below `ceiling`, and the work that it took.
+pub fn below(task: &Task, allowance: Vec<Quantity>, mut ceiling: f64) -> (Option<Vec<Filling>>, u64) {
+    let (mut filler, mut rng, mut best) = (Filler::new(task), fastrand::Rng::with_seed(0), None);
+    let mut left: Vec<_> = task.items.iter().map(|item| item.count).collect();
+    for round in 0..SHORT_ROUNDS {
+        let rng = Some(&mut rng).filter(|_| round > 0);
+        if let Some(found) =
+            search::cheapest(&mut filler, &mut left, Allowance(allowance.clone()), ceiling, SHORT_WORK, rng)
+        {
+            (ceiling, best) = (task.cost(&found), Some(found));
+        }
+    }
+    (best, filler.work + 100 * task.bins.len() as u64)
 }

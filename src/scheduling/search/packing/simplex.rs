@@ -1,6 +1,8 @@
 //! A small linear programme: buy amounts of columns so that every row's demand is covered, at the lowest cost.
 
 const TOLERANCE: f64 = 1e-9;
+/// A column that loses less than this share of its cost may gain again after the next step.
+const NEARLY: f64 = 0.01;
 
 pub(super) struct Column {
     pub cost: f64,
@@ -53,27 +55,36 @@ impl Covering {
 
     /// Returns the work that it took.
     pub fn solve(&mut self) -> u64 {
-        let mut pivots = 0;
-        while pivots < 20 * self.size + 20
-            && let Some((entering, gain)) = self.entering()
-            && self.pivot(entering, gain)
-        {
-            pivots += 1;
+        let (mut pivots, mut work) = (0, 0);
+        // Few columns are worth bringing in at any time, so all are only looked at when those have been used up.
+        loop {
+            let mut hopeful: Vec<_> = (0..self.columns.len()).collect();
+            let before = pivots;
+            while pivots < 20 * self.size + 20
+                && let Some((entering, gain)) = self.entering(&mut hopeful, &mut work)
+                && self.pivot(entering, gain)
+            {
+                pivots += 1;
+            }
+            if pivots == before {
+                return (work / 2 + (pivots + 1) * self.size * self.size / 6) as u64;
+            }
         }
-        let entries: usize = self.columns.iter().map(|column| 4 + column.rows.len()).sum();
-        ((pivots + 1) * (self.size * self.size / 6 + entries / 2)) as u64
     }
 
-    /// The column whose worth exceeds its cost by the largest share, and by how much.
-    fn entering(&self) -> Option<(usize, f64)> {
+    /// The column whose worth exceeds its cost by the largest share, and by how much. Clear losers are dropped.
+    fn entering(&self, hopeful: &mut Vec<usize>, work: &mut usize) -> Option<(usize, f64)> {
         let mut best = (TOLERANCE, None);
-        for (index, column) in self.columns.iter().enumerate() {
+        hopeful.retain(|&index| {
+            let column = &self.columns[index];
             let gain = column.rows.iter().map(|(row, amount)| self.duals[*row] * amount).sum::<f64>() - column.cost;
             let scale = if column.cost > 0.0 { column.cost } else { 1e-3 };
             if gain > best.0 * scale {
                 best = (gain / scale, Some((index, gain)));
             }
-        }
+            *work += 4 + column.rows.len();
+            column.cost == 0.0 || gain > -NEARLY * scale
+        });
         best.1
     }
 

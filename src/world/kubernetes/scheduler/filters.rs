@@ -180,7 +180,10 @@ impl<'a> Filters<'a> {
             name => class["metadata"]["name"] == *name,
         });
         class.is_some_and(|class| {
-            class["volumeBindingMode"] == "WaitForFirstConsumer"
+            // The model has no CSIStorageCapacity, so a driver that reports its capacity has none.
+            let driver = objects.named("csidrivers", class["provisioner"].as_str().unwrap_or_default());
+            driver.is_none_or(|driver| driver["spec"]["storageCapacity"] != true)
+                && class["volumeBindingMode"] == "WaitForFirstConsumer"
                 && class["provisioner"] != "kubernetes.io/no-provisioner"
         })
     }

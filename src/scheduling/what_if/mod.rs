@@ -1,30 +1,33 @@
 //! Where the pods of some machines would go. One snapshot answers many such questions cheaply.
 
+mod preferences;
+mod rehearsal;
+mod rivals;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     NewNode, Placement,
-    input::{
-        dimensions::{add, fits},
-        market::breadth::Breadth,
-        problem::Problem,
-        sets::Set,
-    },
+    input::{market::breadth::Breadth, problem::Problem, sets::Set},
     output::claims::{self, Roster},
     search::{
-        draft::{Draft, Node, Waiting},
+        apart,
+        draft::{Draft, Waiting},
         first_fit::{self, Order},
         solve::{Solver, price},
         strategy::{Strategy, Wishes},
     },
 };
 use crate::{
-    model::{Pod, Snapshot},
+    limits::Rooms,
+    model::{Pod, Snapshot, keys},
     units::Price,
 };
 use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 /// The search for a cheaper packing of one machine's pods, and of several machines'.
 const EFFORTS: [u64; 2] = [40_000, 1_500_000];
@@ -40,13 +43,34 @@ pub struct Relocation {
     pub is_contested: bool,
 }
 
+pub enum Obstacle {
+    /// The pods have no place, or none below the ceiling.
+    NoPlace,
+    /// They have, but this one could not get to its own.
+    Strands(Arc<Pod>),
+}
+
+/// One question about some machines.
+struct Question<'q, 'a> {
+    machines: &'q [usize],
+    start: Draft,
+    pods: BTreeMap<usize, Vec<&'a Arc<Pod>>>,
+    /// A machine and a group for each pod.
+    origins: Vec<(usize, usize)>,
+    rooms: Rooms,
+    ceiling: Option<Price>,
+}
+
+/// The lowest weight of pool that may serve, and by group the pods that need new nodes.
+type Demand = (i32, Vec<(usize, u32)>);
+
 pub struct WhatIf<'a> {
     problem: Problem<'a>,
     groups: FxHashMap<*const Pod, usize>,
     /// With the pending pods on the machines that have room for them, and only machines that are up left open.
     draft: Draft,
-    /// By the pods that needed new nodes, a price that those could not be had below.
-    too_dear: RefCell<FxHashMap<Vec<(usize, u32)>, Price>>,
+    /// For each demand, a price that it could not be met below.
+    too_dear: RefCell<FxHashMap<Demand, Price>>,
 }
 
 impl<'a> WhatIf<'a> {
@@ -72,66 +96,100 @@ impl<'a> WhatIf<'a> {
         Self { problem, groups, draft, too_dear: RefCell::default() }
     }
 
-    /// A place for the machines' pods on the others that are not `closed`, and on new nodes that cost less than `ceiling`.
-    pub fn without(&self, machines: &[usize], closed: &[bool], ceiling: Option<Price>) -> Option<Relocation> {
+    /// A place for the machines' pods on the others that are not `closed`, and on new nodes.
+    ///
+    /// With a `ceiling` those cost less than it, come from no lighter pool, and meet no preference worse.
+    pub fn without(&self, machines: &[usize], closed: &[bool], ceiling: Option<Price>) -> Result<Relocation, Obstacle> {
         let problem = &self.problem;
         let (mut start, pods) = self.emptied(machines);
         start.closed.iter_mut().zip(closed).for_each(|(own, closed)| *own |= closed);
         if ceiling.is_some_and(|ceiling| self.must_cost(&start, ceiling)) {
-            return None;
-        }
-        let rest = ceiling.and_then(|_| self.rest(&start));
-        if rest.as_ref().is_some_and(|rest| self.too_dear.borrow().get(rest) >= ceiling.as_ref()) {
-            return None;
+            return Err(Obstacle::NoPlace);
         }
         let moving: Vec<_> =
             machines.iter().map(|machine| problem.snapshot.machines[*machine].facts.as_ref()).collect();
-        let strategy = Strategy::within(problem.market.ledger.rooms(&moving));
-        let count: u64 = start.waiting.iter().map(|waiting| u64::from(waiting.left)).sum();
-        let effort = EFFORTS[usize::from(machines.len() > 1)].min(EFFORT_PER_POD * count);
-        let solver = Solver::new(
-            problem,
-            start,
-            Strategy { wishes: Wishes::Everywhere, gathered: true, ceiling, ..Strategy::default() },
-            effort,
-        );
+        let weights = moving.iter().filter_map(|facts| Some(problem.snapshot.pool(facts.pool()?)?.weight));
+        let lightest = weights.max().filter(|_| ceiling.is_some()).unwrap_or(i32::MIN);
+        let demand = ceiling.and_then(|_| Some((lightest, self.rest(&start)?)));
+        if demand.as_ref().is_some_and(|demand| self.too_dear.borrow().get(demand) >= ceiling.as_ref()) {
+            return Err(Obstacle::NoPlace);
+        }
+        let origins = machines.iter().flat_map(|&machine| {
+            let pods = problem.snapshot.machines[machine].pods.iter().filter(|pod| pod.is_reschedulable());
+            pods.filter_map(move |pod| Some((machine, *self.groups.get(&Arc::as_ptr(pod))?)))
+        });
+        let rooms = problem.market.ledger.rooms(&moving);
+        let question = Question { machines, start, pods, origins: origins.collect(), rooms, ceiling };
+
+        // The heaviest pool that saves is taken.
+        let (mut heaviest, mut is_down_to_price) = (i32::MAX, true);
+        loop {
+            let barred = problem.market.offers.of_pools(|pool| !(lightest..=heaviest).contains(&pool.weight));
+            let unlimited = match self.search(&question, question.start.clone(), barred) {
+                Ok(draft) => return self.rehearsed(&question, draft, barred),
+                Err(unlimited) => unlimited,
+            };
+            is_down_to_price &= (0..question.rooms.len()).all(|cap| !unlimited.passes(&question.rooms, cap));
+            let used = unlimited.nodes.iter().map(|node| problem.market.offers.pool(node.deal.offer).weight).max();
+            match used.filter(|weight| *weight > lightest && ceiling.is_some()) {
+                Some(weight) => heaviest = weight - 1,
+                None => break,
+            }
+        }
+        self.too_dear.borrow_mut().extend(demand.zip(ceiling).filter(|_| is_down_to_price));
+        Err(Obstacle::NoPlace)
+    }
+
+    /// Fails with the draft that there would be without limits.
+    fn search(&self, question: &Question<'_, 'a>, start: Draft, barred: Set) -> Result<Draft, Box<Draft>> {
+        let (problem, ceiling) = (&self.problem, question.ceiling);
+        let effort =
+            EFFORTS[usize::from(question.machines.len() > 1)].min(EFFORT_PER_POD * question.origins.len() as u64);
+        let strategy = Strategy {
+            wishes: Wishes::Everywhere,
+            leeway: Rc::new(preferences::leeway(problem, &self.draft.counts, &question.origins)),
+            // A drifted machine has to go, whatever its pods prefer.
+            insists: ceiling.is_some(),
+            gathered: true,
+            ceiling,
+            barred,
+            ..Strategy::default()
+        };
+        let solver = Solver::new(problem, start, strategy, effort);
         let is_good = |draft: &Draft| {
             draft.is_done() && (draft.nodes.is_empty() || ceiling.is_none_or(|ceiling| price(draft) < ceiling))
         };
-        let is_within = (0..strategy.rooms.len()).all(|cap| !solver.unlimited.passes(&strategy.rooms, cap));
-        if is_within && !is_good(&solver.unlimited) {
-            self.too_dear.borrow_mut().extend(rest.zip(ceiling));
-            return None;
-        }
-        // Limits can lower the price only by sending pods to a pool that they prefer less.
-        let draft = Some(&solver)
-            .filter(|solver| solver.unlimited.is_done())
-            .map(|solver| solver.within(&strategy.rooms))
-            .filter(is_good)?;
-        let mut roster = Roster::new(pods);
-        let existing = claims::placements(problem, &draft, &mut roster);
-        let is_contested = draft.nodes.iter().any(|node| self.is_contested(node));
-        Some(Relocation { nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster), existing, is_contested })
+        // Limits do not lower the price, save by sending pods to a pool that is tried next anyway.
+        let draft = is_good(&solver.unlimited).then(|| solver.within(&question.rooms)).filter(is_good);
+        draft.ok_or_else(|| Box::new(solver.unlimited))
     }
 
-    fn is_contested(&self, node: &Node) -> bool {
+    /// If the draft would strand a pod, the pods are kept to the zones that they are in.
+    fn rehearsed(&self, question: &Question<'_, 'a>, mut draft: Draft, barred: Set) -> Result<Relocation, Obstacle> {
         let (problem, offers) = (&self.problem, &self.problem.market.offers);
-        let own = node.pods.iter().flat_map(|(seat, _)| problem.groups[seat.group].batch.pods.first());
-        let lowest = own.map(|pod| pod.preempts_below()).min();
-        let mut room = offers.room(node.deal.offer).to_vec();
-        for waiting in self.draft.waiting.iter().filter(|waiting| waiting.left > 0) {
-            let group = &problem.groups[waiting.group];
-            let is_rival = Some(group.batch.shape.priority) >= lowest
-                && offers.sets.both(node.set, group.eligible.offers) != Set::EMPTY
-                && first_fit::has_place(problem, &self.draft, &Strategy::default(), waiting.group);
-            for _ in (0..waiting.left).take_while(|_| is_rival) {
-                if !fits(&group.need, &room) {
-                    break;
-                }
-                add(&mut room, &group.need, -1);
-            }
+        let stranded = |draft: &Draft| rehearsal::stranded(problem, &question.start.counts, &question.origins, draft);
+        if let Some(pod) = stranded(&draft).and_then(|group| question.pods.get(&group)?.first()) {
+            let zone = |machine: usize| problem.snapshot.machines[machine].facts.label(keys::ZONE);
+            let zones: BTreeSet<_> = question.machines.iter().map(|machine| zone(*machine)).collect();
+            let mut start = question.start.clone();
+            start
+                .closed
+                .iter_mut()
+                .enumerate()
+                .for_each(|(machine, closed)| *closed |= !zones.contains(&zone(machine)));
+            let elsewhere = offers.at_sites(|site| !zones.contains(&Some(site.zone)));
+            let in_place = self.search(question, start, offers.sets.either(barred, elsewhere)).ok();
+            draft =
+                in_place.filter(|draft| stranded(draft).is_none()).ok_or_else(|| Obstacle::Strands(Arc::clone(pod)))?;
         }
-        !fits(&node.load, &room)
+        let strategy = Strategy { ceiling: question.ceiling, ..Strategy::within(question.rooms.clone()) };
+        apart::keep_replicas_apart(problem, &mut draft, &strategy, question.machines);
+        let mut roster = Roster::new(question.pods.clone());
+        Ok(Relocation {
+            existing: claims::placements(problem, &draft, &mut roster),
+            nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster),
+            is_contested: draft.nodes.iter().any(|node| rivals::would_take(problem, &self.draft, node)),
+        })
     }
 
     /// The work done so far, in the packer's units of a few nanoseconds.

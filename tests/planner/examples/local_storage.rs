@@ -1,0 +1,53 @@
+//! Volumes that only some nodes can have. The checker knows none of this, so the plans are judged here alone.
+
+use crate::{cluster::Cluster, outcome::Outcome};
+
+fn with_class(provisioner: &str) -> Cluster {
+    let class = format!(
+        "kind: StorageClass, metadata: {{name: disk}}, provisioner: {provisioner}, volumeBindingMode: WaitForFirstConsumer"
+    );
+    Cluster::with_pool("").node("n1", "/m8/zone-a", "").node("n2", "/m8/zone-a", "").object(&class)
+}
+
+fn with_db(cluster: Cluster, name: &str, annotations: &str) -> Cluster {
+    let spec = "{storageClassName: disk, resources: {requests: {storage: 10Gi}}}";
+    cluster
+        .object(&format!(
+            "kind: PersistentVolumeClaim, metadata: {{name: {name}, annotations: {{{annotations}}}}}, spec: {spec}"
+        ))
+        .app(name, 1, "1", &format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: {name}}}}}]"))
+}
+
+/// The machines that get pods, the new nodes, and the pods that wait.
+fn placed(cluster: &Cluster) -> (Vec<usize>, usize, usize) {
+    let plan = Outcome::of(cluster.snapshot()).plan;
+    (plan.existing.iter().map(|one| one.machine).collect(), plan.nodes.len(), plan.unschedulable.len())
+}
+
+#[test]
+fn volumes_that_were_made_by_hand_serve_one_claim_each_and_no_new_node_helps() {
+    let affinity = "{required: {nodeSelectorTerms: [{matchExpressions: [{key: $host, operator: In, values: [n2]}]}]}}";
+    let volume = format!(
+        "kind: PersistentVolume, metadata: {{name: ssd}}, spec: {{storageClassName: disk, capacity: {{storage: 20Gi}}, nodeAffinity: {affinity}}}"
+    );
+    let one = with_db(with_class("kubernetes.io/no-provisioner").object(&volume), "first", "");
+    assert_eq!(placed(&one), (vec![1], 0, 0));
+    assert_eq!(placed(&with_db(one, "second", "")), (vec![1], 0, 1));
+}
+
+#[test]
+fn a_driver_that_reports_its_capacity_is_believed() {
+    let with_left = |size: &str| {
+        let capacity = format!(
+            "kind: CSIStorageCapacity, metadata: {{name: left}}, storageClassName: disk, capacity: {size}, nodeTopology: {{matchLabels: {{$host: n2}}}}"
+        );
+        let driver = "kind: CSIDriver, metadata: {name: lvm}, spec: {storageCapacity: true}";
+        placed(&with_db(with_class("lvm").object(driver).object(&capacity), "db", ""))
+    };
+    assert_eq!([with_left("50Gi"), with_left("5Gi")], [(vec![1], 0, 0), (vec![], 1, 0)]);
+}
+
+#[test]
+fn a_claim_that_has_selected_a_node_keeps_its_pod_there() {
+    assert_eq!(placed(&with_db(with_class("disks"), "db", "volume.kubernetes.io/selected-node: n2")), (vec![1], 0, 0));
+}

@@ -1,0 +1,34 @@
+//! No workload has all its replicas on one new node, where that costs little.
+
+use std::collections::BTreeMap;
+
+use super::only;
+use crate::{cluster::Cluster, outcome::Outcome};
+
+fn together(outcome: &Outcome, replicas: usize) -> usize {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for node in &outcome.plan.nodes {
+        node.pods.iter().for_each(|pod| *counts.entry((&node.name, &pod.shape.labels["app"])).or_default() += 1);
+    }
+    counts.values().filter(|count| **count == replicas).count()
+}
+
+#[test]
+fn services_that_fill_several_nodes_are_each_on_more_than_one() {
+    let with_services = |replicas: usize, copies: usize| {
+        let sizes = (3..13).flat_map(|tenths| vec![format!("{}m", tenths * 100); copies]).enumerate();
+        sizes
+            .fold(Cluster::with_pool(&only("m4, m8")), |cluster, (number, cpu)| {
+                cluster.app(&format!("app{number}"), replicas, &cpu, "")
+            })
+            .plan()
+    };
+    let (services, singles) = (with_services(3, 1), with_services(1, 3));
+    assert_eq!(together(&services, 3), 0, "{services}");
+    assert!(services.cents() * 100 <= singles.cents() * 102, "{services}");
+}
+
+#[test]
+fn no_second_node_is_bought_for_it() {
+    assert_eq!(Cluster::with_pool("").app("web", 3, "300m", "").plan().types(), "m2");
+}
