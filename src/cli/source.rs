@@ -126,7 +126,7 @@ impl View {
             catalogs::set_builtin(&mut store, &ShapeSettings::default());
         }
         let snapshot = store.snapshot(now);
-        let plan = scheduling::plan(&snapshot);
+        let plan = scheduling::detailed_plan(&snapshot);
         Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, gaps, unserved })))
     }
 

@@ -104,7 +104,7 @@ impl<'a> Adviser<'a> {
             storage: Arc::clone(&self.snapshot.storage),
             ..Snapshot::default()
         };
-        let (_, rejection) = scheduling::plan(&alone).unschedulable.pop()?.rejections.pop()?;
+        let (_, rejection) = scheduling::detailed_plan(&alone).unschedulable.pop()?.rejections.pop()?;
         // Topology cannot be judged without the other pods.
         matches!(Reason::of_rejection(&rejection), Reason::InvalidPod | Reason::Incompatible | Reason::TooLarge)
             .then_some(rejection)

@@ -32,7 +32,7 @@ use self::{
         strategy::Strategy,
     },
 };
-use crate::model::Snapshot;
+use crate::model::{NotReady, Snapshot};
 
 /// How many times the search for a cheaper packing may look at an item: about a tenth of a second.
 const EFFORT: u64 = 40_000_000;
@@ -41,6 +41,17 @@ const MOST_PODS_FOR_FULL_EFFORT: usize = 4_000;
 
 /// The same snapshot always gives the same plan.
 pub fn plan(snapshot: &Snapshot) -> Plan {
+    let mut plan = detailed_plan(snapshot);
+    for (_, rejection) in plan.unschedulable.iter_mut().flat_map(|group| &mut group.rejections) {
+        if matches!(rejection, Rejection::NodePoolNotReady(cause) if cause.barren_key().is_some()) {
+            *rejection = Rejection::NodePoolNotReady(NotReady::NoInstanceTypes);
+        }
+    }
+    plan
+}
+
+/// Also names the requirement that leaves a pool no instance type, which the public `NotReady` has no place for.
+pub(crate) fn detailed_plan(snapshot: &Snapshot) -> Plan {
     let problem = Problem::new(snapshot, snapshot.pending.iter());
     let groups = || problem.groups.iter().enumerate();
     let waiting = groups().map(|(group, known)| Waiting { group, left: known.batch.pods.len() as u32 });

@@ -101,7 +101,7 @@ mod tests {
             |text| {
                 let (schedule, duration) = text.split_once(';').unwrap_or((text, "1h"));
                 if let Ok(window) = Window::parse(schedule, duration) {
-                    assert!(window.closes(now).is_none_or(|end| end > now && window.is_active(now)));
+                    assert!(window.closes(now).is_none_or(|end| end >= now && (end > now) == window.is_active(now)));
                 }
             },
         );

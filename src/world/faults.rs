@@ -8,6 +8,7 @@ use super::{
     World,
     agenda::Key,
     api::{NODES, Objects},
+    link::{Link, Mishap, Service},
 };
 use crate::model::{CapacityType, OutageScope, Timestamp};
 
@@ -72,23 +73,6 @@ pub enum Fault {
     Handover {},
     /// The same, but the old one loses the API server first and has it back before it stops.
     Partition {},
-}
-
-/// One replica's connections.
-pub type Link = usize;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Service {
-    Api,
-    Cloud,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mishap {
-    Unreachable,
-    Refused,
-    Failed,
-    ReplyLost,
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ mod driver;
 mod faults;
 mod json;
 mod kubernetes;
+mod link;
 mod recording;
 mod replicas;
 mod report;

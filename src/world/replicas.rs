@@ -8,11 +8,7 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use super::{
-    Shared, api,
-    cloud::Account,
-    faults::{Fault, Link},
-};
+use super::{Shared, api, cloud::Account, faults::Fault, link::Link};
 use crate::{
     controllers::{Replica, Stopped},
     model::Timestamp,

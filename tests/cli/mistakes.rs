@@ -33,8 +33,8 @@ fn budgets_that_never_open_are_named() {
         ask("plan", [pool("main", "", &format!("disruption: {{budgets: {budgets}}}")), EMPTY_NODE.to_owned()].concat())
             .text()
     };
-    assert_has(&halves("12h"), &["budgets", "never"]);
-    assert!(!halves("11h").contains("never"));
+    assert_has(&halves("12h"), &["budgets", "no gap"]);
+    assert!(!halves("11h").contains("no gap"));
 }
 
 #[test]
@@ -56,8 +56,7 @@ fn a_daemon_set_that_wants_an_unknown_device_keeps_no_pod_off_a_node() {
 #[test]
 fn a_claim_that_binds_at_once_and_does_not_exist_yet_holds_no_pod_back() {
     let class = "---\n{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: now}, provisioner: disks}\n";
-    let claim =
-        "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: now}}\n";
+    let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: now, accessModes: [ReadWriteOnce]}}\n";
     let db = web(1, "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]");
     assert_eq!(nodes(&[open_pool(), class.to_owned(), claim.to_owned(), db]), 1);
 }

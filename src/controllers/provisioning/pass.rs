@@ -134,7 +134,7 @@ async fn plan(env: &Env) -> Result<(Judged, Snapshot, Plan), JoinError> {
         (Judged::of(&store), store.snapshot(env.now()))
     };
     let planning = env.seam().compute(snapshot.size(), move || {
-        let plan = scheduling::plan(&snapshot);
+        let plan = scheduling::detailed_plan(&snapshot);
         (judged, snapshot, plan)
     });
     planning.await

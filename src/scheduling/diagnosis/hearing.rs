@@ -144,8 +144,7 @@ impl<'p, 'a> Hearing<'p, 'a> {
         let mut known = self.problem.barren.borrow_mut();
         let cause = known.entry(&self.pool.name).or_insert_with(|| {
             let alone = (0..all.len()).find(|index| is_barren(&all[*index..=*index]));
-            let culprit =
-                alone.or_else(|| (0..all.len()).find(|index| is_barren(&all[..=*index]))).filter(|_| all.len() > 1);
+            let culprit = alone.or_else(|| (0..all.len()).find(|index| is_barren(&all[..=*index])));
             culprit.map_or(NotReady::NoInstanceTypes, |index| NotReady::barren(&all[index].key))
         });
         cause.clone()

@@ -31,7 +31,9 @@ const MOST_WORK: u64 = 20_000_000;
 
 /// `leaving` are the machines that the draft empties.
 pub fn keep_replicas_apart(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, leaving: &[usize]) {
-    if draft.nodes.is_empty() {
+    // All that fits one on-demand node stays on it: nobody takes that node back, and fewer nodes win at one price.
+    let is_spot = |node: &Node| problem.market.offers.sets.bits(problem.market.spot).contains(node.deal.offer);
+    if draft.nodes.len() < 2 && !draft.nodes.iter().any(is_spot) {
         return;
     }
     let flocks = Flocks::new(problem, draft, leaving);

@@ -46,10 +46,8 @@ pub fn stranded(problem: &Problem<'_>, bare: &Counts, origins: &[(usize, usize)]
     let mut settled = bare.clone();
     places.iter().for_each(|pod| rehearsal.count(&mut settled, *pod, 1));
     problem.spend(100 * (places.len() * groups.len()) as u64);
-    groups.into_iter().find(|&group| {
-        !rehearsal.can_come_last(&mut settled, &places, group)
-            || !rehearsal.can_go_first(&settled, &origins, &places, group)
-    })
+    let misplaced = groups.iter().copied().find(|group| !rehearsal.can_come_last(&mut settled, &places, *group));
+    misplaced.or_else(|| rehearsal.deadlocked(&settled, &origins, &places, &groups))
 }
 
 fn spots_of(pods: &[(Spot, usize)], group: usize) -> Vec<Spot> {
@@ -69,30 +67,50 @@ impl Rehearsal<'_, '_> {
         })
     }
 
-    /// While its successor waits, a PodDisruptionBudget keeps the other pods that it covers where they are.
-    fn can_go_first(
+    /// While a successor waits, a PodDisruptionBudget keeps the other pods that it covers where they are. Those can be
+    /// what it waits for, or what the successor of another budget's pod does.
+    fn deadlocked(
         &self,
         settled: &Counts,
         origins: &[(Spot, usize)],
         places: &[(Spot, usize)],
+        groups: &[usize],
+    ) -> Option<usize> {
+        let covers = |budget: &PodBudget, group: usize| budget.covers(self.problem.groups[group].batch.shape);
+        let budgets = self.problem.snapshot.pod_budgets.iter().filter(|budget| {
+            groups.iter().any(|group| covers(budget, *group))
+                && origins.iter().filter(|(_, group)| covers(budget, *group)).count()
+                    > budget.disruptions_allowed.max(1) as usize
+        });
+        let mut holding: Vec<_> = budgets.collect();
+        loop {
+            let is_held = |pod: &&(Spot, usize)| holding.iter().any(|budget| covers(budget, pod.1));
+            let kept: Vec<_> = origins.iter().filter(is_held).copied().collect();
+            let mut counts = settled.clone();
+            places.iter().filter(is_held).for_each(|pod| self.count(&mut counts, *pod, -1));
+            kept.iter().for_each(|pod| self.count(&mut counts, *pod, 1));
+            let stuck = groups.iter().copied().filter(|group| kept.iter().any(|pod| pod.1 == *group));
+            let stuck: Vec<_> = stuck.filter(|group| !self.can_go_first(&mut counts, &kept, places, *group)).collect();
+            let before = holding.len();
+            holding.retain(|budget| stuck.iter().any(|group| covers(budget, *group)));
+            if holding.len() == before || holding.is_empty() {
+                return stuck.first().copied();
+            }
+        }
+    }
+
+    fn can_go_first(
+        &self,
+        counts: &mut Counts,
+        kept: &[(Spot, usize)],
+        places: &[(Spot, usize)],
         group: usize,
     ) -> bool {
-        let covers = |budget: &PodBudget, group: usize| budget.covers(self.problem.groups[group].batch.shape);
-        let Some(budget) = self.problem.snapshot.pod_budgets.iter().find(|budget| covers(budget, group)) else {
-            return true;
-        };
-        let kept: Vec<_> = origins.iter().copied().filter(|(_, other)| covers(budget, *other)).collect();
-        if kept.len() <= budget.disruptions_allowed.max(1) as usize {
-            return true;
-        }
-        let mut counts = settled.clone();
-        places.iter().filter(|(_, other)| covers(budget, *other)).for_each(|pod| self.count(&mut counts, *pod, -1));
-        kept.iter().for_each(|pod| self.count(&mut counts, *pod, 1));
         let (draining, open): (Vec<_>, _) = (kept.iter().map(|(spot, _)| *spot).collect(), spots_of(places, group));
-        spots_of(origins, group).into_iter().all(|origin| {
-            self.count(&mut counts, (origin, group), -1);
-            let has_place = open.iter().any(|spot| self.admits(&counts, &draining, (*spot, group)));
-            self.count(&mut counts, (origin, group), 1);
+        spots_of(kept, group).into_iter().all(|origin| {
+            self.count(counts, (origin, group), -1);
+            let has_place = open.iter().any(|spot| self.admits(counts, &draining, (*spot, group)));
+            self.count(counts, (origin, group), 1);
             has_place
         })
     }

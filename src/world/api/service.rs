@@ -16,8 +16,8 @@ use crate::{
     world::{
         Shared, World,
         agenda::Key,
-        faults::{Link, Mishap, Service},
         json::{merge, text},
+        link::{Link, Mishap, Service},
     },
 };
 

@@ -97,7 +97,7 @@ impl World {
             self.objects.of_kind(kind.plural()).for_each(|object| drop(store.apply(kind, object, now)));
         }
         let snapshot = store.snapshot(now);
-        let plan = scheduling::plan(&snapshot);
+        let plan = scheduling::detailed_plan(&snapshot);
         let waiting: Vec<_> = store.unbound_pods().filter(|pod| pod.unschedulable && !pod.shape.is_daemon()).collect();
         let hopeful = explain::answers(&snapshot, &plan, &waiting, true)
             .into_iter()

@@ -10,7 +10,7 @@ use crate::{
     cloud::{Cloud, CloudError, Instance, Launch, LaunchRequest, Notice, ResolvedClass, Termination, sim::class},
     world::{
         Shared, World,
-        faults::{Link, Mishap, Service},
+        link::{Link, Mishap, Service},
     },
 };
 

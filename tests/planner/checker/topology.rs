@@ -124,7 +124,8 @@ impl<'a> World<'a> {
             if possible.len() < spread.min_domains as usize { 0 } else { fewest }
         };
         replicas.iter().all(|seat| seat.site.surely_has(key))
-            && used.into_iter().all(|domain| at_least(domain) <= emptiest + spread.max_skew as usize)
+            // kube-scheduler counts no pod for an empty selector.
+&& (spread.pods.labels.0.is_empty() || used.into_iter().all(|domain| at_least(domain) <= emptiest + spread.max_skew as usize))
     }
 
     /// The domains that surely count for the pod's spread, and all that could.

@@ -49,7 +49,9 @@ fn disk(cluster: Cluster, name: &str) -> (Cluster, String) {
     let volume = format!(
         "kind: PersistentVolume, metadata: {{name: {name}, labels: {{$zone: zone-a}}}}, spec: {{csi: {{driver: disks}}}}"
     );
-    let claim = format!("kind: PersistentVolumeClaim, metadata: {{name: {name}}}, spec: {{volumeName: {name}}}");
+    let claim = format!(
+        "kind: PersistentVolumeClaim, metadata: {{name: {name}}}, spec: {{volumeName: {name}, storageClassName: fast}}"
+    );
     (
         cluster.object(&volume).object(&claim),
         format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: {name}}}}}]"),

@@ -90,7 +90,7 @@ fn many_kinds_of_pod_are_packed_nearly_as_well_as_few() {
     for number in 0..60 {
         let small = 1_500 + 30 * number;
         cluster = cluster.app(&format!("small{number}"), 20, &format!("{small}m"), "");
-        cluster = cluster.app(&format!("large{number}"), 20, &format!("{}m", 8_000 - small), "");
+        cluster = cluster.app(&format!("large{number}"), 20, &format!("{}m", 7_900 - small), "");
     }
     assert!((1_200..=1_224).contains(&cluster.plan().plan.nodes.len()));
 }

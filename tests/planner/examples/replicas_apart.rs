@@ -29,6 +29,11 @@ fn services_that_fill_several_nodes_are_each_on_more_than_one() {
 }
 
 #[test]
+fn one_spot_node_gives_way_to_two_at_the_same_price() {
+    assert_eq!(Cluster::with_pool(super::SPOT_OR_ON_DEMAND).app("web", 8, "1900m", "").plan().plan.nodes.len(), 2);
+}
+
+#[test]
 fn no_second_node_is_bought_for_it() {
     assert_eq!(Cluster::with_pool("").app("web", 3, "300m", "").plan().types(), "m2");
 }

@@ -317,7 +317,7 @@ spec:
             description: What a pool uses, and whether it can grow.
             properties:
               blockedPods:
-                description: The number of waiting pods that would get a node here but for a limit.
+                description: The number of waiting pods that would get a node here but for a limit, a shortage or a fault of the pool.
                 format: int64
                 type: integer
               conditions:
