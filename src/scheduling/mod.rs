@@ -24,13 +24,7 @@ use self::{
     },
     input::problem::Problem,
     output::claims::{self, Roster},
-    search::{
-        apart,
-        draft::{Draft, Waiting},
-        first_fit,
-        solve::Solver,
-        strategy::Strategy,
-    },
+    search::{apart, draft::Draft, first_fit, solve::Solver, strategy::Strategy},
 };
 use crate::model::{NotReady, Snapshot};
 
@@ -54,8 +48,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
 pub(crate) fn detailed_plan(snapshot: &Snapshot) -> Plan {
     let problem = Problem::new(snapshot, snapshot.pending.iter());
     let groups = || problem.groups.iter().enumerate();
-    let waiting = groups().map(|(group, known)| Waiting { group, left: known.batch.pods.len() as u32 });
-    let mut start = Draft::new(&problem, waiting.collect());
+    let mut start = Draft::of_all(&problem);
     first_fit::sort(&problem, &mut start, first_fit::Order::LargeFirst);
     first_fit::fill_reserved(&problem, &mut start);
 
@@ -71,16 +64,21 @@ pub(crate) fn detailed_plan(snapshot: &Snapshot) -> Plan {
         .map(|(room, charged)| if draft.is_done() { *room } else { room.and(Some(*charged)) });
     let parting = Strategy::within(rooms.collect());
     apart::keep_replicas_apart(&problem, &mut draft, &parting, &[]);
-    let leftovers = leftovers::leftovers(&problem, &draft, &solver.unlimited, &strategy.rooms);
-    let adviser = Adviser::new(&problem, &solver, &draft, &strategy.rooms, &leftovers);
 
     let mut roster = Roster::new(groups().map(|(index, group)| (index, group.batch.pods.clone())));
     let mut plan = Plan {
         existing: claims::placements(&problem, &draft, &mut roster),
         nodes: claims::new_nodes(&problem, &draft, &strategy, &mut roster),
-        reports: reports::reports(&problem, &draft, &leftovers, &adviser),
         ..Plan::default()
     };
+    let mut leftovers = leftovers::leftovers(&problem, &draft, &solver.unlimited, &strategy.rooms);
+    let may_gain_room = draft.nodes.iter().any(|node| !node.deal.companions.is_empty())
+        || plan.nodes.iter().flat_map(|node| &node.pods).any(|pod| !pod.volumes.is_empty());
+    if may_gain_room && leftovers.iter().any(|leftover| leftover.breaches().next().is_some()) {
+        leftovers::defer_to_launched(&problem, apply(snapshot, &plan), &mut leftovers);
+    }
+    let adviser = Adviser::new(&problem, &solver, &draft, &strategy.rooms, &leftovers);
+    plan.reports = reports::reports(&problem, &draft, &leftovers, &adviser);
     reports::note_spills(&problem, &draft, &solver.unlimited, &strategy.rooms, &mut plan.nodes);
     list_leftovers(&problem, leftovers, &mut roster, &mut plan);
     missing_pools::blame(snapshot, &mut plan.unschedulable);

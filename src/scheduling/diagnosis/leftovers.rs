@@ -1,17 +1,17 @@
 //! Sorts the pods that a plan leaves into those that only wait, those that limits block, and the rest.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use super::hearing::Hearing;
 use crate::{
     limits::{Breach, Rooms},
+    model::Snapshot,
     scheduling::{
         Rejection,
         input::problem::Problem,
         search::{draft::Draft, first_fit, strategy::Strategy},
     },
 };
-use std::rc::Rc;
 
 /// Some pods of one group.
 pub struct Leftover {
@@ -52,12 +52,18 @@ pub fn leftovers(problem: &Problem<'_>, draft: &Draft, unlimited: &Draft, rooms:
             .map(|pool| Hearing::new(problem, draft, group, pool).rejection(&strategy))
             .collect()
     };
+    // Replicas with volumes of their own are groups of one, and two plans need not choose the same of them.
+    let is_short_overall = |group: usize| {
+        let alike =
+            (0..left.len()).filter(|other| problem.groups[*other].batch.shape == problem.groups[group].batch.shape);
+        alike.map(|other| i64::from(still_left[other]) - i64::from(hopeless[other])).sum::<i64>() > 0
+    };
     let mut leftovers = Vec::new();
     for group in (0..left.len()).filter(|group| left[*group] > 0) {
         let count = still_left[group].saturating_sub(hopeless[group]);
         if count > 0 {
             let mut leftover = Leftover { group, count, rejections: hear(&launched, group) };
-            if leftover.breaches().next().is_none() {
+            if leftover.breaches().next().is_none() && is_short_overall(group) {
                 blame_through_topology(problem, [&launched, unlimited], &strategy, &mut leftover);
             }
             leftovers.push(leftover);
@@ -70,6 +76,31 @@ pub fn leftovers(problem: &Problem<'_>, draft: &Draft, unlimited: &Draft, rooms:
         }
     }
     leftovers
+}
+
+/// A planned node is held to every type that its claim lists, and to an attachment for each pod that shares a volume.
+/// Blocked pods that fit it once it is up only wait for that. `after` is the cluster as the plan would leave it.
+pub fn defer_to_launched(problem: &Problem<'_>, after: Snapshot, leftovers: &mut Vec<Leftover>) {
+    let blocked = |leftover: &Leftover| {
+        let pods = problem.groups[leftover.group].batch.pods.iter().rev();
+        pods.take(if leftover.breaches().next().is_some() { leftover.count as usize } else { 0 }).copied()
+    };
+    let after = Snapshot { pending: leftovers.iter().flat_map(blocked).cloned().collect(), ..after };
+    let next = Problem::new(&after, after.pending.iter());
+    let mut draft = Draft::of_all(&next);
+    first_fit::sort(&next, &mut draft, first_fit::Order::LargeFirst);
+    first_fit::fill(&next, &mut draft, &Strategy::machines_only());
+    let left = draft.left(&next);
+    let placed = next.groups.iter().zip(left).flat_map(|(group, left)| group.batch.pods.iter().skip(left as usize));
+    let placed: BTreeSet<_> = placed.map(|pod| Arc::as_ptr(pod)).collect();
+    let mut deferred = Vec::new();
+    for leftover in leftovers.iter_mut() {
+        let count = blocked(leftover).filter(|pod| placed.contains(&Arc::as_ptr(pod))).count() as u32;
+        leftover.count -= count;
+        deferred.push(Leftover { group: leftover.group, count, rejections: None });
+    }
+    leftovers.extend(deferred);
+    leftovers.retain(|leftover| leftover.count > 0);
 }
 
 /// A pod can be blocked though no node of its own would help: the pods that it must be near, or level with, are

@@ -107,6 +107,15 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// With every pod of the problem waiting.
+    pub fn of_all(problem: &Problem<'_>) -> Self {
+        let groups = problem.groups.iter().enumerate();
+        Self::new(
+            problem,
+            groups.map(|(group, known)| Waiting { group, left: known.batch.pods.len() as u32 }).collect(),
+        )
+    }
+
     pub fn new(problem: &Problem<'_>, waiting: Vec<Waiting>) -> Self {
         Self {
             waiting,

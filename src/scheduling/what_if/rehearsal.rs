@@ -23,6 +23,8 @@ enum Spot {
 struct Rehearsal<'r, 'a> {
     problem: &'r Problem<'a>,
     draft: &'r Draft,
+    /// The machines that are on their way out already. kube-scheduler counts their domains until they have gone.
+    leaving: Vec<Spot>,
 }
 
 /// A group of which some pod could be left without a place.
@@ -35,7 +37,10 @@ pub fn stranded(problem: &Problem<'_>, bare: &Counts, origins: &[(usize, usize)]
     groups.dedup();
     groups.first()?;
 
-    let rehearsal = Rehearsal { problem, draft };
+    let machines = problem.snapshot.machines.iter().enumerate();
+    let leaving =
+        machines.filter(|(_, machine)| machine.facts.leaving.is_some()).map(|(index, _)| Spot::Machine(index));
+    let rehearsal = Rehearsal { problem, draft, leaving: leaving.collect() };
     let origins: Vec<_> = origins.iter().map(|&(machine, group)| (Spot::Machine(machine), group)).collect();
     let mut places: Vec<_> =
         draft.on_machines.iter().map(|&(machine, group)| (Spot::Machine(machine), group)).collect();
@@ -47,7 +52,9 @@ pub fn stranded(problem: &Problem<'_>, bare: &Counts, origins: &[(usize, usize)]
     places.iter().for_each(|pod| rehearsal.count(&mut settled, *pod, 1));
     problem.spend(100 * (places.len() * groups.len()) as u64);
     let misplaced = groups.iter().copied().find(|group| !rehearsal.can_come_last(&mut settled, &places, *group));
-    misplaced.or_else(|| rehearsal.deadlocked(&settled, &origins, &places, &groups))
+    misplaced
+        .or_else(|| rehearsal.diverted(&settled, &origins, &places, &groups))
+        .or_else(|| rehearsal.deadlocked(&settled, &origins, &places, &groups))
 }
 
 fn spots_of(pods: &[(Spot, usize)], group: usize) -> Vec<Spot> {
@@ -65,6 +72,54 @@ impl Rehearsal<'_, '_> {
             self.count(settled, (spot, group), 1);
             is_admitted
         })
+    }
+
+    /// A successor that an affinity keeps from its place does not wait for it. It takes another, and the pods that are
+    /// tied to it then have none.
+    fn diverted(
+        &self,
+        settled: &Counts,
+        origins: &[(Spot, usize)],
+        places: &[(Spot, usize)],
+        groups: &[usize],
+    ) -> Option<usize> {
+        let spans_nodes =
+            |rule: &Rule<'_>| !matches!(rule.bound, Bound::Skew { .. }) && !self.problem.topology.is_per_node(rule);
+        let mut tied = groups
+            .iter()
+            .copied()
+            .filter(|group| self.problem.groups[*group].ties.rules.iter().any(spans_nodes))
+            .peekable();
+        tied.peek()?;
+        let mut counts = settled.clone();
+        places.iter().for_each(|pod| self.count(&mut counts, *pod, -1));
+        origins.iter().for_each(|pod| self.count(&mut counts, *pod, 1));
+        tied.find(|group| !self.can_go_first(&mut counts, origins, places, *group))
+    }
+
+    /// The last pod that a budget keeps holds its domain open, and that may be the emptiest.
+    fn can_go_next_to_last(
+        &self,
+        settled: &Counts,
+        kept: &[(Spot, usize)],
+        places: &[(Spot, usize)],
+        group: usize,
+    ) -> bool {
+        let mut own: Vec<_> = places.iter().filter(|pod| pod.1 == group).copied().collect();
+        let last = own.split_off(own.len().saturating_sub(2));
+        let mut counts = settled.clone();
+        last.iter().for_each(|pod| self.count(&mut counts, *pod, -1));
+        let is_spread =
+            self.problem.groups[group].ties.rules.iter().any(|rule| matches!(rule.bound, Bound::Skew { .. }));
+        !is_spread
+            || last.len() < 2
+            || spots_of(kept, group).into_iter().all(|origin| {
+                self.count(&mut counts, (origin, group), 1);
+                let has_place =
+                    spots_of(places, group).into_iter().any(|spot| self.admits(&counts, &[origin], (spot, group)));
+                self.count(&mut counts, (origin, group), -1);
+                has_place
+            })
     }
 
     /// While a successor waits, a PodDisruptionBudget keeps the other pods that it covers where they are. Those can be
@@ -90,7 +145,12 @@ impl Rehearsal<'_, '_> {
             places.iter().filter(is_held).for_each(|pod| self.count(&mut counts, *pod, -1));
             kept.iter().for_each(|pod| self.count(&mut counts, *pod, 1));
             let stuck = groups.iter().copied().filter(|group| kept.iter().any(|pod| pod.1 == *group));
-            let stuck: Vec<_> = stuck.filter(|group| !self.can_go_first(&mut counts, &kept, places, *group)).collect();
+            let stuck: Vec<_> = stuck
+                .filter(|group| {
+                    !(self.can_go_first(&mut counts, &kept, places, *group)
+                        && self.can_go_next_to_last(settled, &kept, places, *group))
+                })
+                .collect();
             let before = holding.len();
             holding.retain(|budget| stuck.iter().any(|group| covers(budget, *group)));
             if holding.len() == before || holding.is_empty() {
@@ -156,7 +216,7 @@ impl Rehearsal<'_, '_> {
     fn emptiest(&self, counts: &Counts, draining: &[Spot], rule: &Rule<'_>) -> i32 {
         let Problem { topology, market, .. } = self.problem;
         let Bound::Skew { min_domains, machines, .. } = rule.bound else { return 0 };
-        let nodes = (0..self.draft.nodes.len()).map(Spot::Node).chain(draining.iter().copied());
+        let nodes = (0..self.draft.nodes.len()).map(Spot::Node).chain(draining.iter().chain(&self.leaving).copied());
         let expected: Vec<_> = nodes.filter_map(|spot| self.domain(rule.tally, spot)).collect();
         let (sets, mut found, mut emptiest) = (&market.offers.sets, 0, i32::MAX);
         let possible =

@@ -137,7 +137,7 @@ fn finds_topology_that_the_cloud_could_break() {
 
 #[test]
 fn counts_zones_that_have_no_node_yet() {
-    let spread = web("", 4, "spread: [{topologyKey: $zone, maxSkew: 1, labelSelector: {}}]");
+    let spread = web("", 4, "spread: [{topologyKey: $zone, maxSkew: 1, labelSelector: {matchLabels: {app: web}}}]");
     let (snapshot, even) = by_hand(&spread, &["zone-a", "zone-b", "zone-c", "zone-a"]);
     assert_eq!(faults(&snapshot, &even), Vec::<String>::new());
     let (snapshot, skewed) = by_hand(&spread, &["zone-a", "zone-b"]);
