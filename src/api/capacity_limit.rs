@@ -33,7 +33,7 @@ use super::{Condition, ResourceList, schema};
 #[serde(rename_all = "camelCase")]
 pub struct CapacityLimitSpec {
     /// The nodes that count. Without a selector, every managed node does.
-    #[schemars(extend("properties" = schema::label_selector_fields()))]
+    #[schemars(extend("properties" = schema::label_selector_fields("node")))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
     /// Caps on total node capacity, by resource, and on `nodes`, `unready-nodes` and `hourly-cost` (in USD).

@@ -3,11 +3,11 @@
 use kube::CustomResourceExt;
 use serde_json::Value;
 
-use super::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool};
+use super::{CapacityLimit, DisruptionPolicy, EC2NodeClass, NodeClaim, NodePool};
 
 /// All definitions as one YAML stream, sorted by group and plural.
 pub fn render() -> String {
-    [document::<CapacityLimit>(), document::<EC2NodeClass>(), document::<NodeClaim>(), document::<NodePool>()].concat()
+    [document::<CapacityLimit>(), document::<DisruptionPolicy>(), document::<EC2NodeClass>(), document::<NodeClaim>(), document::<NodePool>()].concat()
 }
 
 fn document<K: CustomResourceExt>() -> String {
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn each_kind_is_one_document() {
-        assert_eq!(serde_yaml::Deserializer::from_str(&render()).count(), 4);
+        assert_eq!(serde_yaml::Deserializer::from_str(&render()).count(), 5);
     }
 
     #[test]

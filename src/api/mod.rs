@@ -8,6 +8,7 @@ mod capacity_limit;
 pub(crate) mod condition;
 mod conformance;
 pub(crate) mod crds;
+pub(crate) mod disruption_policy;
 mod ec2_selectors;
 mod ec2_status;
 mod ec2nodeclass;
@@ -25,6 +26,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 pub use capacity_limit::*;
 pub use condition::{Condition, ConditionStatus};
+pub(crate) use disruption_policy::DisruptionPolicy;
 pub use ec2_selectors::*;
 pub use ec2_status::*;
 pub use ec2nodeclass::*;

@@ -61,16 +61,16 @@ pub(super) fn label_expression(operators: &[&str]) -> Value {
     })
 }
 
-pub(super) fn label_selector_fields() -> Value {
+pub(super) fn label_selector_fields(subject: &str) -> Value {
     json!({
         "matchLabels": {
-            "description": "Labels that a node must carry, with these values.",
+            "description": format!("Labels that a {subject} must carry, with these values."),
             "type": "object",
             "maxProperties": 100,
             "additionalProperties": label_value(),
         },
         "matchExpressions": {
-            "description": "Conditions on a node's labels, all of which must hold.",
+            "description": format!("Conditions on a {subject}'s labels, all of which must hold."),
             "type": "array",
             "maxItems": 100,
             "items": label_expression(&["In", "NotIn", "Exists", "DoesNotExist"]),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub use super::conformance::Fault;
 use super::{
-    CapacityLimit, EC2NodeClass, NodeClaim, NodePool, NodeRequirement,
+    CapacityLimit, DisruptionPolicy, EC2NodeClass, NodeClaim, NodePool, NodeRequirement,
     conformance::{self, Findings},
     crds, patterns,
 };
@@ -191,6 +191,18 @@ impl Validate for CapacityLimit {
     fn runtime_faults(&self) -> Vec<Fault> {
         let labels = self.spec.node_selector.iter().filter_map(|selector| selector.match_labels.as_ref());
         label_key_faults("spec.nodeSelector.matchLabels", labels.flat_map(|labels| labels.keys()))
+    }
+}
+
+impl Validate for DisruptionPolicy {
+    fn schema() -> &'static Value {
+        static SCHEMA: LazyLock<Value> = LazyLock::new(spec_schema::<DisruptionPolicy>);
+        &SCHEMA
+    }
+
+    fn runtime_faults(&self) -> Vec<Fault> {
+        let labels = self.spec.node_pool_selector.iter().filter_map(|selector| selector.match_labels.as_ref());
+        label_key_faults("spec.nodePoolSelector.matchLabels", labels.flat_map(|labels| labels.keys()))
     }
 }
 

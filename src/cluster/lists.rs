@@ -108,7 +108,7 @@ pub async fn load(
         let listed = visit_all(client, kind, None, apply).await;
         let essential = matches!(kind, Kind::Pod | Kind::Node | Kind::NodePool | Kind::NodeClaim | Kind::Ec2NodeClass);
         match listed {
-            Err(error) if error.code() == Some(403) && kind.is_optional() => {}
+            Err(error) if error.code() == Some(403) && kind.is_optional() && !kind.is_own() => {}
             Err(error) if error.code() == Some(403) && !essential => {
                 warnings.push(format!("you may not list {}, so the answer leaves them out", kind.plural()));
             }

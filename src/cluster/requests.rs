@@ -108,6 +108,18 @@ impl Cluster {
         self.send(request).await.map(drop)
     }
 
+    /// Whether this account may patch pods in every namespace.
+    pub async fn may_patch_pods(&self) -> Result<bool, ApiError> {
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": { "resourceAttributes": { "verb": "patch", "resource": "pods" } },
+        });
+        let reviews = kube::core::Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+        let reply = self.send(reviews.create(&post_params(), serde_json::to_vec(&review)?)?).await?;
+        Ok(reply["status"]["allowed"] == true)
+    }
+
     async fn exchange(&self, kind: Kind, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
         let reply = self.send(request).await?;
         self.absorb(kind, &reply);

@@ -166,19 +166,23 @@ impl Watcher<'_> {
         if is_restored {
             return self.start_over().await;
         }
+        let is_forbidden = kind.is_optional() && listed.as_ref().is_err_and(|error| error.code() == Some(403));
         self.version = match listed {
-            // This CRD is optional, and may be installed later.
-            Err(error) if error.is_not_found() && kind == Kind::CapacityLimit => None,
-            Err(error) if error.code() == Some(403) && kind.is_optional() => None,
+            Err(error) if is_forbidden || (error.is_not_found() && kind.is_own()) => None,
             listed => Some(listed?),
         };
-        cluster.store().end_relist(kind, cluster.now());
+        // The loss of a right says nothing of the objects, and must not end a pause.
+        if !is_forbidden {
+            cluster.store().end_relist(kind, cluster.now());
+        } else if kind.is_own() && !cluster.progress.lock().listed.contains_key(&kind) {
+            tracing::warn!(controller = "state", kind = kind.name(), "may not list this kind, so none is obeyed");
+        }
         self.note_success();
         if cluster.progress.lock().listed.insert(kind, round) != Some(round) {
             cluster.subscribers.announce(Topics::VIEW);
         }
         if self.version.is_none() {
-            sleep(if kind.is_optional() { FORBIDDEN_PAUSE } else { MISSING_CRD_PAUSE }).await;
+            sleep(if is_forbidden { FORBIDDEN_PAUSE } else { MISSING_CRD_PAUSE }).await;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! The custom resources. Each is kept whole for the controllers, beside what planning needs of it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{api::core::v1::Taint as WrittenTaint, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Invalid, Record,
@@ -15,8 +15,8 @@ use super::{
 use crate::{
     api::{self, EC2NodeClass, NodeClaim, NodePool, validate},
     model::{
-        Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, LearnedShapes,
-        MoveRecord, NodeBudget, NotReady, Outage, Pauses, Pool, Selector, Taint, keys,
+        Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, History, LearnedShapes,
+        MoveRecord, NodeBudget, NotReady, Outage, Pauses, Pool, Selector, Taint, digest, keys,
     },
     units::{Quantity, Resources, duration::parse_duration_or_never, window::Window},
 };
@@ -59,6 +59,9 @@ pub(crate) struct PoolRecord {
     pub moves: Vec<Arc<MoveRecord>>,
     pub move_pauses: Pauses,
     pub pod_pauses: Pauses,
+ pub history: Arc<History>,
+ /// A digest of its template.
+ pub revision: String,
     /// False when the spec in `object` is only a stand-in.
     pub readable: bool,
 }
@@ -92,7 +95,8 @@ impl PoolRecord {
             startup_taints: template.startup_taints.iter().map(taint).collect(),
             limits: resources(&spec.limits),
             disruption: disruption(&spec.disruption),
-            not_ready: own_fault(&object),
+            policies: Default::default(),
+not_ready: own_fault(&object),
             catalog: Arc::default(),
         };
         let moves = object.annotations().iter().filter_map(|(key, text)| {
@@ -103,7 +107,7 @@ impl PoolRecord {
             outages: annotation(&object.metadata, keys::OUTAGES),
             moves: moves.collect(),
             move_pauses: annotation(&object.metadata, keys::MOVE_BACKOFFS),
-            pod_pauses: annotation(&object.metadata, keys::POD_BACKOFFS),
+            pod_pauses: annotation(&object.metadata, keys::POD_BACKOFFS), history: annotation(&object.metadata, keys::MOVE_HISTORY), revision: digest(&json!(spec.template).to_string()),
             object: Arc::new(object),
             pool,
             readable: true,
@@ -163,6 +167,8 @@ fn budget(budget: &api::Budget) -> Option<NodeBudget> {
 pub(crate) struct ClassRecord {
     pub object: Arc<EC2NodeClass>,
     pub learned: LearnedShapes,
+ /// A digest of its spec and of what that selects.
+ pub revision: String,
     /// The reason and message with which the controller would refuse it.
     pub refusal: Option<(&'static str, String)>,
 }
@@ -173,7 +179,12 @@ impl ClassRecord {
             validate::Objection::Unsupported(field) => ("Unsupported", format!("it uses {field}")),
             validate::Objection::Invalid(fault) => ("ValidationFailed", fault.to_string()),
         });
-        Self { learned: annotation(&object.metadata, keys::LEARNED_SHAPES), refusal, object: Arc::new(object) }
+        let selected = object.status.iter().flat_map(|status| {
+            let images = status.amis.iter().map(|image| &image.id);
+            images.chain(status.subnets.iter().map(|subnet| &subnet.id)).chain(status.security_groups.iter().map(|group| &group.id))
+        });
+        let revision = digest(&json!([object.spec, selected.collect::<BTreeSet<_>>()]).to_string());
+        Self { revision, learned: annotation(&object.metadata, keys::LEARNED_SHAPES), refusal, object: Arc::new(object) }
     }
 }
 

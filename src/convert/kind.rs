@@ -17,8 +17,7 @@ pub enum Kind {
     NodePool,
     NodeClaim,
     Ec2NodeClass,
-    CapacityLimit,
-    Deployment,
+    CapacityLimit, DisruptionPolicy, Deployment,
     StatefulSet,
     ReplicaSet,
     Job,
@@ -28,7 +27,7 @@ pub enum Kind {
 
 impl Kind {
     /// The kinds that the controller follows.
-    pub const WATCHED: [Self; 16] = [
+    pub const WATCHED: [Self; 18] = [
         Self::Pod,
         Self::Node,
         Self::Namespace,
@@ -44,12 +43,10 @@ impl Kind {
         Self::NodePool,
         Self::NodeClaim,
         Self::Ec2NodeClass,
-        Self::CapacityLimit,
-    ];
+        Self::CapacityLimit, Self::DisruptionPolicy, Self::Deployment];
 
     /// The kinds that matter only for pods that do not exist yet, and so only to commands that read files.
-    pub const UNWATCHED: [Self; 6] =
-        [Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::PriorityClass, Self::RuntimeClass];
+    pub const UNWATCHED: [Self; 5] = [ Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::PriorityClass, Self::RuntimeClass];
 
     pub fn from_name(name: &str) -> Option<Self> {
         Self::WATCHED.into_iter().chain(Self::UNWATCHED).find(|kind| kind.name() == name)
@@ -69,7 +66,12 @@ impl Kind {
 
     /// Whether all works without it, as it must under a role that was written before the kind was read.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::CsiDriver | Self::CsiStorageCapacity)
+        matches!(self, Self::CsiDriver | Self::CsiStorageCapacity | Self::DisruptionPolicy | Self::Deployment)
+    }
+
+    /// Whether its CRD is one of headroom's own, which may be installed later.
+    pub fn is_own(self) -> bool {
+        self.api_version().starts_with("headroom.sh/")
     }
 
     pub fn is_namespaced(self) -> bool {
@@ -105,7 +107,8 @@ impl Kind {
             Self::NodeClaim => ("NodeClaim", "karpenter.sh/v1", "nodeclaims"),
             Self::Ec2NodeClass => ("EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses"),
             Self::CapacityLimit => ("CapacityLimit", "headroom.sh/v1alpha1", "capacitylimits"),
-            Self::Deployment => ("Deployment", "apps/v1", "deployments"),
+            Self::DisruptionPolicy => ("DisruptionPolicy", "headroom.sh/v1alpha1", "disruptionpolicies"),
+Self::Deployment => ("Deployment", "apps/v1", "deployments"),
             Self::StatefulSet => ("StatefulSet", "apps/v1", "statefulsets"),
             Self::ReplicaSet => ("ReplicaSet", "apps/v1", "replicasets"),
             Self::Job => ("Job", "batch/v1", "jobs"),

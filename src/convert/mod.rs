@@ -10,6 +10,8 @@ pub(crate) mod lifecycle;
 mod node;
 mod pod;
 mod pod_budget;
+mod policy;
+
 
 mod selector;
 mod storage;
@@ -27,6 +29,7 @@ pub use custom::{resources, taint};
 pub use kind::Kind;
 pub use node::{NodeRecord, node};
 pub use pod::pod;
+pub(crate) use policy::PolicyRecord;
 pub use selector::{image_for, selector_of};
 pub(crate) use storage::Attachment;
 pub(crate) use workload::WorkloadRecord;
@@ -104,7 +107,7 @@ pub(crate) enum Record {
     Pool(Arc<PoolRecord>),
     Claim(Arc<NodeClaim>),
     Class(Arc<ClassRecord>),
-    Limit(Arc<LimitRecord>),
+    Limit(Arc<LimitRecord>), Policy(Arc<PolicyRecord>),
     Workload(Arc<WorkloadRecord>),
     PriorityClass(PriorityClass),
     RuntimeClass(Arc<RuntimeClass>),
@@ -130,7 +133,8 @@ pub(crate) fn record(kind: Kind, object: &Value) -> Result<Record, Invalid> {
         Kind::NodeClaim => custom::claim(object)?,
         Kind::Ec2NodeClass => Record::Class(Arc::new(ClassRecord::new(custom::read(object)?))),
         Kind::CapacityLimit => Record::Limit(Arc::new(custom::limit(object)?)),
-        Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
+        Kind::DisruptionPolicy => Record::Policy(Arc::new(policy::policy(object))),
+Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
             Record::Workload(Arc::new(workload::workload(kind, object)?))
         }
         Kind::PriorityClass => Record::PriorityClass(wire::read(object)?),

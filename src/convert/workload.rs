@@ -1,6 +1,6 @@
 //! The kinds that make pods from a template.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,9 +11,10 @@ use super::{
     storage::{VolumeSource, WrittenClaim},
     wire::{self, Condition, Metadata, Object},
 };
-use crate::model::{Effect, Pod, PodShape, Toleration, Workload, keys};
+use crate::model::{DeploymentFacts, Effect, Pod, PodShape, Toleration, Workload, keys};
 
 const MOST_REPLICAS: u32 = 1_000_000;
+const DEFAULT_PROGRESS_DEADLINE: u32 = 600;
 
 /// What the DaemonSet controller makes each of its pods tolerate.
 const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
@@ -34,6 +35,8 @@ pub(crate) struct WorkloadRecord {
     pub wanted: u32,
     pub existing: u32,
     pub first_ordinal: u32,
+ /// Only of a Deployment.
+ pub deployment: Option<DeploymentFacts>,
     volumes: Vec<VolumeSource>,
 }
 
@@ -53,7 +56,7 @@ struct WorkloadSpec {
     template: Object<PodSpec>,
     replicas: Option<u32>,
     parallelism: Option<u32>,
-    suspend: bool,
+    suspend: bool, strategy: Strategy, progress_deadline_seconds: Option<u32>,
     ordinals: Ordinals,
     volume_claim_templates: Vec<WrittenClaim>,
 }
@@ -62,6 +65,13 @@ struct WorkloadSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Ordinals {
     start: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Strategy {
+    #[serde(rename = "type")]
+    type_: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,7 +107,12 @@ pub(super) fn workload(kind: Kind, object: &Value) -> Result<WorkloadRecord, Inv
     let idle = finished || owned || spec.suspend || metadata.deletion_timestamp.is_some();
     let per_replica = spec.volume_claim_templates.iter().map(WrittenClaim::per_replica);
     let volumes = spec.template.spec.volume_sources().chain(per_replica).collect();
-    Ok(WorkloadRecord {
+    let deployment = (kind == Kind::Deployment).then(|| DeploymentFacts {
+        replicas: if idle { 0 } else { wanted as usize },
+        recreates: spec.strategy.type_ == "Recreate",
+        progress_deadline: Duration::from_secs(spec.progress_deadline_seconds.unwrap_or(DEFAULT_PROGRESS_DEADLINE).into()),
+    });
+    Ok(WorkloadRecord { deployment,
         template: template_pod(kind, &metadata, spec.template),
         wanted: if idle { 0 } else { wanted },
         existing,

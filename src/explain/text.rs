@@ -127,14 +127,6 @@ pub fn requirement(Requirement { key, test }: &Requirement) -> String {
     }
 }
 
-/// The kind and name that people know a pod's controller by: the Deployment, rather than its ReplicaSet.
-pub fn controller(shape: &PodShape) -> Option<(&str, &str)> {
-    let workload = shape.workload.as_ref()?;
-    let hash = shape.labels.get("pod-template-hash").filter(|_| workload.kind == "ReplicaSet");
-    let deployment = hash.and_then(|hash| workload.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
-    Some(deployment.map_or((workload.kind.as_str(), workload.name.as_str()), |name| ("Deployment", name)))
-}
-
 /// `Deployment shop/web`, or `Pod shop/debug` for a pod without a controller.
 pub fn workload(pod: &Pod) -> String {
     let (kind, name) = controller(&pod.shape).filter(|_| !pod.shape.is_mirror()).unwrap_or(("Pod", pod.name.as_str()));

@@ -14,11 +14,16 @@ pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
 pub const REGISTERED: &str = "karpenter.sh/registered";
 pub const INITIALIZED: &str = "karpenter.sh/initialized";
 pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Stands for a node's name in selectors, where Kubernetes has `matchFields`. It is no valid label key.
 pub const NODE_NAME_FIELD: &str = "field:metadata.name";
 
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
+/// `PreferNoSchedule`, on the nodes that later moves will take.
+pub(crate) const GOES_NEXT_TAINT: &str = "headroom.sh/goes-next";
+/// `NoSchedule`, on a node that goes once its Jobs have finished.
+pub(crate) const FINISHING_JOBS_TAINT: &str = "headroom.sh/finishing-jobs";
 pub const CORDONED_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
@@ -48,6 +53,16 @@ pub(crate) const MOVE_PREFIX: &str = "headroom.sh/move.";
 /// On a pool: the back-offs of moves, and those of pods that a node did not help, as JSON [`Pauses`](super::Pauses).
 pub(crate) const MOVE_BACKOFFS: &str = "headroom.sh/move-backoffs";
 pub(crate) const POD_BACKOFFS: &str = "headroom.sh/pod-backoffs";
+/// On a pool: its JSON [`History`](super::History).
+pub(crate) const MOVE_HISTORY: &str = "headroom.sh/move-history";
+/// On a pod: a JSON [`SurgeNote`](super::SurgeNote).
+pub(crate) const SURGE: &str = "headroom.sh/surge";
+/// On a deleted claim: since when a pause has held its drain's deadline.
+pub(crate) const PAUSED_SINCE: &str = "headroom.sh/paused-since";
+/// On a claim: when the cloud recommended a rebalance.
+pub(crate) const REBALANCE_RECOMMENDED: &str = "headroom.sh/rebalance-recommended";
+/// On a DisruptionPolicy: a JSON [`ResumeRequest`](super::ResumeRequest).
+pub(crate) const RESUME: &str = "headroom.sh/resume";
 /// On a pool: a JSON list of the [`Outage`](super::Outage)s that its launches have met.
 pub const OUTAGES: &str = "headroom.sh/outages";
 /// On a node class: what real nodes reported, as JSON [`LearnedShapes`](super::LearnedShapes).

@@ -40,9 +40,9 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Whether a move gives this cause, as opposed to something that does not wait for replacements.
-    pub(crate) fn is_move(self) -> bool {
-        matches!(self, Self::Empty | Self::Underutilized | Self::Drifted)
+    /// Whether headroom chose to remove a working node. Such a drain takes turns, and rests during a pause.
+    pub(crate) fn is_voluntary(self) -> bool {
+        matches!(self, Self::Empty | Self::Underutilized | Self::Drifted | Self::Expired)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -114,6 +114,8 @@ pub struct ClaimFacts {
     pub instance_terminating: bool,
     /// What the cloud may still pick, until it has launched: the claim's requirements.
     pub choices: Option<super::Selector>,
+ /// When the cloud recommended a rebalance.
+ pub at_risk_since: Option<Timestamp>,
 }
 
 impl ClaimFacts {
@@ -171,6 +173,14 @@ impl MachineFacts {
     pub fn takes_pods(&self) -> bool {
         let is_provisional = self.claim.as_ref().is_some_and(|claim| claim.provisional);
         self.leaving.is_none() && !self.overdue && !is_provisional && (self.ready || self.stage < Stage::Initialized)
+    }
+
+    pub(crate) fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub(crate) fn drifted_since(&self) -> Option<Timestamp> {
+        self.claim.as_ref()?.drifted.as_ref().map(|(since, _)| *since)
     }
 
     pub(crate) fn is_deleted(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{DisruptionReason, MachineFacts, Pool, Timestamp};
+use super::{Cause, DisruptionReason, History, MachineFacts, Pod, Pool, Roll, Timestamp};
 use crate::units::{Price, backoff::Backoff};
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,29 @@ pub struct Ongoing {
     pub(crate) pod_pauses: Pauses,
     /// The pools that were deleted lately, or that waiting pods ask for in vain.
     pub(crate) missing_pools: Vec<Arc<Pool>>,
+    /// By pool: its history, and a digest of what its nodes are launched from now.
+    pub(crate) histories: BTreeMap<String, Arc<History>>,
+    pub(crate) revisions: BTreeMap<String, String>,
+    /// By node, a DaemonSet's pod that kube-scheduler has turned away from it.
+    pub(crate) waiting_daemons: BTreeMap<String, Arc<Pod>>,
+}
+
+impl Ongoing {
+    /// The pool's roll, unless the pool or its class has changed since it began.
+    pub(crate) fn roll(&self, pool: &str) -> Option<&Roll> {
+        self.histories.get(pool)?.roll.as_ref().filter(|roll| self.revisions.get(pool) == Some(&roll.revision))
+    }
+}
+
+/// Why a machine is to be replaced at any price. The budgets for `Drifted` hold for all of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Renewal {
+    /// The cloud has recommended a rebalance.
+    AtRisk,
+    Drifted,
+    Expiring,
+    /// It has no room for a DaemonSet's pod.
+    Undersized,
 }
 
 /// The whole state of a move. Machines go by the names of their claims.
@@ -35,9 +58,14 @@ pub(crate) struct MoveRecord {
     #[serde(skip)]
     pub pool: String,
     pub reason: DisruptionReason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
     pub phase: MovePhase,
     /// When that phase began.
     pub since: Timestamp,
+    /// When its surge began, if it has had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surged: Option<Timestamp>,
     /// What the move does or, once it is called off, why it was.
     pub detail: String,
     /// The machines that go.
@@ -60,7 +88,9 @@ pub(crate) struct MoveRecord {
 pub(crate) enum MovePhase {
     /// Its machines are tainted, and its replacements start and are held. Nothing has been evicted.
     Preparing,
-    /// It has passed its last check.
+    /// It has passed its last check, and some pods' successors start first. It can still be undone.
+    Surging,
+    /// Its machines are sure to go.
     Committed,
     CalledOff,
 }
@@ -68,6 +98,21 @@ pub(crate) enum MovePhase {
 impl MoveRecord {
     pub fn needs_room(&self) -> bool {
         !self.shapes.is_empty()
+    }
+
+    pub fn cause(&self) -> Cause {
+        if self.renewal == Some(Renewal::Expiring) { Cause::Expired } else { self.reason.into() }
+    }
+
+    /// Whether it is a wave of its pool's roll.
+    pub fn is_wave(&self) -> bool {
+        self.renewal == Some(Renewal::Drifted) && self.needs_room()
+    }
+
+    /// Whether the pod was made in place of one that it moves. The API server's times are whole seconds.
+    pub fn has_successor(&self, pod: &Pod) -> bool {
+        let start = self.surged.unwrap_or(self.since).as_second();
+        pod.created.is_some_and(|created| created.as_second() >= start) && self.shapes.contains(&pod.shape.key())
     }
 
     pub fn removes(&self, facts: &MachineFacts) -> bool {

@@ -51,6 +51,14 @@ pub struct Outage {
 }
 
 impl Outage {
+    /// The code of a spot instance that the cloud took back, or said that it might.
+    pub(crate) const RECLAIMED: &str = "SpotInterrupted";
+
+    /// Whether its offering, once it may be tried again, should come after the others for as long as this record lasts.
+    pub(crate) fn is_reclaim(&self) -> bool {
+        self.code == Self::RECLAIMED
+    }
+
     pub fn holds_for(&self, pool: &str, now: Timestamp) -> bool {
         now < self.until && (self.kind == OutageKind::NoCapacity || self.pool == pool)
     }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{Effect, Labels, NodeTerms, Selector, Timestamp, Toleration};
+use super::{Effect, Labels, NodeTerms, Selector, SurgeNote, Timestamp, Toleration, keys, workload_name};
 use crate::units::Resources;
 
 /// A pod's controller. Pods of a Deployment name their ReplicaSet, unless they stand for a manifest's replicas.
@@ -101,7 +101,24 @@ impl PodShape {
             None => self.labels.iter().for_each(|(key, value)| add(key, value)),
         }
         self.requests.iter().for_each(|(name, amount)| add(name, &amount.nanos().to_string()));
-        digest.finalize().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+        short_hex(&digest.finalize())
+    }
+
+    /// The kind and name that people know its controller by: the Deployment, rather than its ReplicaSet.
+    pub(crate) fn controller(&self) -> Option<(&str, &str)> {
+        let workload = self.workload.as_ref()?;
+        let hash = self.labels.get(keys::TEMPLATE_HASH).filter(|_| workload.kind == "ReplicaSet");
+        let deployment = hash.and_then(|hash| workload.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        Some(deployment.map_or((workload.kind.as_str(), workload.name.as_str()), |name| ("Deployment", name)))
+    }
+
+    pub(crate) fn is_job(&self) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == "Job")
+    }
+
+    /// Whether a term is about the pod's own kind.
+    pub(crate) fn is_selected_by(&self, term: &AffinityTerm) -> bool {
+        term.pods.labels.matches(&self.labels)
     }
 
     /// Adds the tolerations that admission on EKS gives a pod for each extended resource that it requests.
@@ -122,6 +139,15 @@ impl PodShape {
     pub fn is_mirror(&self) -> bool {
         self.workload.as_ref().is_some_and(|workload| workload.kind == "Node")
     }
+}
+
+/// A short name for a text. It is stored, so it must not change between releases.
+pub(crate) fn digest(text: &str) -> String {
+    short_hex(&Sha256::digest(text))
+}
+
+fn short_hex(hash: &[u8]) -> String {
+    hash.iter().take(6).map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,6 +208,7 @@ pub struct Pod {
     pub deletion_cost: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+ pub surge: Option<Arc<SurgeNote>>,
 }
 
 impl Pod {
@@ -196,6 +223,30 @@ impl Pod {
             && (self.deletion.is_none() || stateful)
             && !self.shape.is_daemon()
             && !self.shape.is_mirror()
+            && !self.is_released()
+    }
+
+    /// Whether a surge has had its ReplicaSet let it go, so that it has a successor already.
+    pub(crate) fn is_released(&self) -> bool {
+        self.surge.as_ref().is_some_and(|note| note.restored.is_none())
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.ready && self.deletion.is_none() && !self.is_finished()
+    }
+
+    /// `Deployment shop/web`, for a pod that is one of a workload's replicas. Those of Jobs and DaemonSets are not.
+    pub(crate) fn workload_name(&self) -> Option<String> {
+        let (kind, name) = match &self.surge {
+            Some(note) => ("Deployment", note.deployment.as_str()),
+            None => self.shape.controller().filter(|(kind, _)| !matches!(*kind, "Job" | "DaemonSet" | "Node"))?,
+        };
+        Some(workload_name(kind, &self.shape.namespace, name))
+    }
+
+    /// Whether its successor can start while its other replicas stay. One that must be beside them may not.
+    pub(crate) fn can_leave_in_turn(&self) -> bool {
+        !self.shape.affinity.iter().any(|term| self.shape.is_selected_by(term))
     }
 
     /// Whether the volume is an ephemeral one, which goes with this running pod. Its successor gets another.
@@ -243,7 +294,7 @@ pub struct PodBudget {
     pub selector: Selector,
     /// 0 while the status lags behind the spec.
     pub disruptions_allowed: u32,
-    /// `maxUnavailable` is zero or `minAvailable` is 100%.
+    /// It asks for all the pods that there are meant to be.
     pub never_allows: bool,
     /// By its policy, or because it has all the healthy pods that it asks for.
     pub always_evicts_unready: bool,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Labels, Selector, Taint};
+use super::{Catalog, Labels, PoolPolicies, Selector, Taint};
 use crate::units::{Resources, window::Window};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +118,7 @@ pub struct Pool {
     pub startup_taints: Vec<Taint>,
     pub limits: Resources,
     pub disruption: DisruptionPolicy,
+ pub policies: PoolPolicies,
     pub not_ready: Option<NotReady>,
     /// Its class's instance types, or those of a default class while that is missing or unresolved.
     pub catalog: Arc<Catalog>,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{CapacityLimit, Labels, Machine, Ongoing, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
+use super::{CapacityLimit, Deployments, Labels, Machine, MachineFacts, Ongoing, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policies {
@@ -26,7 +26,8 @@ pub struct Snapshot {
     /// Labels by namespace, for the namespaces that are known.
     pub namespaces: Arc<BTreeMap<String, Labels>>,
     pub pod_budgets: Vec<Arc<PodBudget>>,
-    pub outages: Vec<Outage>,
+    pub deployments: Arc<Deployments>,
+pub outages: Vec<Outage>,
     pub ongoing: Ongoing,
 }
 
@@ -37,6 +38,16 @@ impl Snapshot {
 
     pub(crate) fn machine_index(&self, name: &str) -> Option<usize> {
         self.machines.binary_search_by(|machine| machine.facts.name.as_str().cmp(name)).ok()
+    }
+
+    /// Those on machines, and the unbound ones that are pending.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let unbound = self.pending.iter().filter(|pod| pod.node_name.is_none());
+        self.machines.iter().flat_map(|machine| &machine.pods).chain(unbound)
+    }
+
+    pub(crate) fn pool_of(&self, facts: &MachineFacts) -> Option<&Arc<Pool>> {
+        self.pool(facts.pool()?)
     }
 
     /// How many machines and pods it has.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use kube::ResourceExt;
+
 use super::Store;
 use crate::{
     api::{CapacityLimit, EC2NodeClass, NodeClaim, NodePool},
-    convert::{ClassRecord, Kind, NodeRecord, PoolRecord, Record, lifecycle},
-    model::{Pod, PodBudget, Storage, Timestamp},
+    convert::{ClassRecord, Kind, NodeRecord, PolicyRecord, PoolRecord, Record, lifecycle},
+    model::{Pod, PodBudget, PoolPolicies, Storage, Timestamp, keys},
 };
 
 /// A function that gives the contents of one variant of [`Record`].
@@ -26,11 +28,11 @@ impl Store {
         self.table.iter(kind).map(|(_, _, entry)| &entry.record)
     }
 
-    pub(super) fn pool_records(&self) -> impl Iterator<Item = &Arc<PoolRecord>> {
+    pub(crate) fn pool_records(&self) -> impl Iterator<Item = &Arc<PoolRecord>> {
         self.records(Kind::NodePool).filter_map(only!(Pool))
     }
 
-    pub(super) fn pool_record(&self, name: &str) -> Option<&Arc<PoolRecord>> {
+    pub(crate) fn pool_record(&self, name: &str) -> Option<&Arc<PoolRecord>> {
         self.record(Kind::NodePool, "", name).and_then(only!(Pool))
     }
 
@@ -56,6 +58,25 @@ impl Store {
 
     pub fn capacity_limits(&self) -> impl Iterator<Item = &Arc<CapacityLimit>> {
         self.records(Kind::CapacityLimit).filter_map(only!(Limit)).map(|record| &record.object)
+    }
+
+    pub(crate) fn policy_records(&self) -> impl Iterator<Item = &Arc<PolicyRecord>> {
+        self.records(Kind::DisruptionPolicy).filter_map(only!(Policy))
+    }
+
+    /// None for a pool that does not exist.
+    pub(crate) fn policies_of(&self, pool: &str) -> PoolPolicies {
+        let Some(pool) = self.pool(pool).filter(|_| self.policy_records().next().is_some()) else {
+            return PoolPolicies::default();
+        };
+        let mut labels = pool.labels().clone();
+        labels.insert(keys::NODE_POOL.to_owned(), pool.name_any());
+        let policies = self.policy_records().map(|record| &record.policy);
+        PoolPolicies(policies.filter(|policy| policy.selector.matches(&labels)).cloned().collect())
+    }
+
+    pub(crate) fn has_surged_pods(&self) -> bool {
+        self.pod_index.surged > 0
     }
 
     /// The claims that exist, without those that are only assumed.

@@ -275,7 +275,8 @@ impl Sources {
             provisional: awaited.is_some() && self.move_phase != Some(MovePhase::Committed),
             marked: true_condition(claim, lifecycle::DISRUPTION_REASON).is_some(),
             instance_terminating: true_condition(claim, condition::INSTANCE_TERMINATING).is_some(),
-            choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
+            at_risk_since: lifecycle::annotation(claim, keys::REBALANCE_RECOMMENDED).and_then(|time| time.parse().ok()),
+choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A synchronous index of the cluster, fed by watches, write replies or files, from which snapshots are taken.
 
 mod access;
+mod evictions;
 mod facts;
 mod machines;
 mod ongoing;
@@ -30,7 +31,7 @@ pub(crate) use self::{
 use crate::{
     api::NodeClaim,
     convert::{Kind, NodeRecord},
-    model::{Catalog, Labels, Outage, Policies, Pool, Storage, Timestamp},
+    model::{Catalog, Deployments, Labels, Outage, Policies, Pool, Storage, Timestamp},
 };
 
 /// Who is looking, which decides what counts as pending and as ready.
@@ -83,8 +84,7 @@ pub struct Store {
     assumed: BTreeMap<String, Arc<NodeClaim>>,
     /// The assumed claims whose request has not been answered yet.
     creating: BTreeSet<String>,
-    placements: Placements,
-    outage_log: OutageLog,
+    placements: Placements, evictions: evictions::Evictions, outage_log: OutageLog,
     deleted_pools: BTreeMap<String, (Timestamp, Pool)>,
     default_catalog: Arc<Catalog>,
     catalogs: BTreeMap<String, pools::ClassCatalog>,
@@ -99,7 +99,8 @@ pub struct Store {
     tainted_nodes: BTreeSet<String>,
     storage: Arc<Storage>,
     namespaces: Arc<BTreeMap<String, Labels>>,
-    facts: Mutex<machines::FactsCache>,
+    deployments: Arc<Deployments>,
+facts: Mutex<machines::FactsCache>,
 }
 
 impl Store {
@@ -117,7 +118,7 @@ impl Store {
             blind_spots: BTreeMap::new(),
             assumed: BTreeMap::new(),
             creating: BTreeSet::new(),
-            placements: Placements::default(),
+            placements: Placements::default(), evictions: evictions::Evictions::new(),
             outage_log: OutageLog::default(),
             deleted_pools: BTreeMap::new(),
             default_catalog,
@@ -130,7 +131,8 @@ impl Store {
             tainted_nodes: BTreeSet::new(),
             storage: Arc::default(),
             namespaces: Arc::default(),
-            facts: Mutex::default(),
+            deployments: Arc::default(),
+facts: Mutex::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use super::{Mode, Store, Topics};
 use crate::{
     api::NodeClaim,
-    convert::lifecycle::{self, DISRUPTION_REASON, INITIALIZED},
+    convert::{PoolRecord, lifecycle::{self, DISRUPTION_REASON, INITIALIZED}},
     model::{
         DisruptionReason, Machine, MovePhase, MoveRecord, NotReady, Ongoing, Pause, Pod, Pool, Test, Timestamp,
         has_passed, keys,
@@ -87,7 +87,7 @@ impl Store {
             id: String::new(),
             pool: String::new(),
             reason: DisruptionReason::Underutilized,
-            phase: MovePhase::CalledOff,
+            renewal: None, surged: None, phase: MovePhase::CalledOff,
             since: Timestamp::UNIX_EPOCH,
             detail: "it no longer holds, or another controller began it".to_owned(),
             claims,
@@ -115,7 +115,28 @@ impl Store {
             move_pauses: Pause::latest(self.pool_records().flat_map(|record| record.move_pauses.clone()), usize::MAX),
             pod_pauses: Pause::latest(self.pool_records().flat_map(|record| record.pod_pauses.clone()), usize::MAX),
             missing_pools: self.missing_pools(pending, now),
+            histories: self.pool_records().map(|record| (record.pool.name.clone(), record.history.clone())).collect(),
+            revisions: self.pool_records().map(|record| (record.pool.name.clone(), self.revision_of(record))).collect(),
+            waiting_daemons: self.waiting_daemons(),
         }
+    }
+
+    pub(crate) fn revision_of(&self, record: &PoolRecord) -> String {
+        let class = self.class_record(&record.pool.class).map_or("", |class| class.revision.as_str());
+        format!("{}-{class}", record.revision)
+    }
+
+    fn waiting_daemons(&self) -> BTreeMap<String, Arc<Pod>> {
+        let turned_away = self.unbound_pods().filter(|pod| {
+            pod.shape.is_daemon() && pod.unschedulable && pod.deletion.is_none() && pod.nominated_node.is_none()
+        });
+        let pinned = turned_away.filter_map(|pod| {
+            match &pod.shape.node_terms.requirements().find(|one| one.key == keys::NODE_NAME_FIELD)?.test {
+                Test::In(nodes) => Some((nodes.first()?.clone(), Arc::clone(pod))),
+                _ => None,
+            }
+        });
+        pinned.collect()
     }
 
     fn missing_pools(&self, pending: &[Arc<Pod>], now: Timestamp) -> Vec<Arc<Pool>> {

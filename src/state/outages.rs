@@ -140,6 +140,11 @@ impl OutageLog {
         self.proven.remove(pool) | self.forget(|key, _| key.kind == OutageKind::LaunchFailed && key.pool == pool)
     }
 
+    /// An operator has asked for all that the pool met to be tried again.
+    pub fn forgive(&mut self, pool: &str) -> bool {
+        self.forget(|key, _| key.pool == pool)
+    }
+
     /// Drops what has long been quiet, and notices the back-offs that have run out since `before`.
     pub fn age(&mut self, before: Timestamp, now: Timestamp) -> bool {
         let ran_out = self.all().any(|outage| before < outage.until && outage.until <= now);

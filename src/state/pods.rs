@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::Mode;
-use crate::model::{Pod, PodShape, Timestamp};
+use crate::model::{Pod, PodShape, ReplicaCounts, Timestamp};
 
 /// A namespace and a name.
 type Key = (String, String);
@@ -24,7 +24,10 @@ pub(super) struct PodIndex {
     unbound: BTreeMap<Key, Arc<Pod>>,
     /// The live pods of each DaemonSet.
     daemons: BTreeMap<Key, BTreeMap<Age, Arc<PodShape>>>,
-    /// By node, when a pod last came or went.
+    pub replicas: ReplicaCounts,
+ /// How many pods have the note of a surge.
+ pub surged: usize,
+/// By node, when a pod last came or went.
     pub events: FxHashMap<String, Timestamp>,
 }
 
@@ -53,7 +56,7 @@ impl PodIndex {
             Arc::make_mut(pod).shape = Arc::clone(entry.key());
         }
         *entry.or_default() += 1;
-        let pod = Arc::clone(pod);
+        let pod = Arc::clone(pod); self.replicas.add(&pod); self.surged += usize::from(pod.surge.is_some());
         if let Some(owner) = daemon_set(&pod.shape).filter(|_| is_live(&pod)) {
             self.daemons.entry(owner).or_default().insert((pod.created, pod.name.clone()), Arc::clone(&pod.shape));
         }
@@ -66,7 +69,7 @@ impl PodIndex {
         }
     }
 
-    pub fn remove(&mut self, pod: &Pod) {
+    pub fn remove(&mut self, pod: &Pod) { self.replicas.remove(pod); self.surged -= usize::from(pod.surge.is_some());
         if let hash_map::Entry::Occupied(mut users) = self.shapes.entry(Arc::clone(&pod.shape)) {
             *users.get_mut() -= 1;
             if *users.get() == 0 {

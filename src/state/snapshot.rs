@@ -35,7 +35,8 @@ impl Store {
             storage: self.storage(),
             namespaces: Arc::clone(&self.namespaces),
             pod_budgets,
-            outages: self.current_outages(),
+            deployments: Arc::clone(&self.deployments),
+outages: self.current_outages(),
         }
     }
 

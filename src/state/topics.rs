@@ -18,7 +18,8 @@ impl Topics {
     pub const CLAIMS: Self = Self(1 << 4);
     /// A machine has been tainted for a move or deleted, or is back from a move.
     pub const DEPARTURES: Self = Self(1 << 5);
-    pub const POOLS: Self = Self(1 << 6);
+    /// A pool or a DisruptionPolicy.
+pub const POOLS: Self = Self(1 << 6);
     /// The spec of a pool or a CapacityLimit.
     pub const LIMITS: Self = Self(1 << 7);
     /// A node class or its catalog.
@@ -56,7 +57,7 @@ impl Topics {
             Kind::Pod => Self::PODS,
             Kind::Node => Self::NODES,
             Kind::NodeClaim => Self::CLAIMS,
-            Kind::NodePool => Self::POOLS,
+            Kind::NodePool | Kind::DisruptionPolicy => Self::POOLS,
             Kind::Ec2NodeClass => Self::CLASSES,
             _ => Self::OTHER_OBJECTS,
         }

@@ -18,7 +18,7 @@ use crate::{
         self, Identity, Invalid, Kind, NodeRecord, PoolRecord, Record,
         lifecycle::{self, provider_id},
     },
-    model::{Pod, Timestamp, has_passed, keys},
+    model::{Pod, Timestamp, has_passed, keys, workload_name},
 };
 
 impl Store {
@@ -151,6 +151,8 @@ impl Store {
             self.pod_index.events.remove(name);
         } else if kind == Kind::Ec2NodeClass {
             self.catalogs.remove(name);
+        } else if kind == Kind::Deployment {
+            Arc::make_mut(&mut self.deployments).remove(&workload_name(kind.name(), namespace, name));
         } else if let Record::Pool(record) = &old {
             self.deleted_pools.retain(|_, (deleted, _)| !has_passed(*deleted, DELETED_POOL_MEMORY, now));
             self.deleted_pools.insert(name.to_owned(), (now, record.pool.clone()));
@@ -233,6 +235,13 @@ impl Store {
             Record::Class(class) => {
                 if let Some(catalog) = self.catalogs.get_mut(name) {
                     catalog.learn(&class.learned);
+                }
+            }
+            Record::Workload(workload) => {
+                let name = workload_name(Kind::Deployment.name(), namespace, name);
+                // Most changes leave these as they are, and a write would copy them all while a snapshot has them.
+                if let Some(facts) = workload.deployment.filter(|facts| self.deployments.get(&name) != Some(facts)) {
+                    Arc::make_mut(&mut self.deployments).insert(name, facts);
                 }
             }
             Record::Namespace(labels) => {

@@ -69,7 +69,7 @@ impl Drain {
     ) -> Remainder {
         let pods = env.store().pods_on(&node.name);
         let step = drain_step(&pods, deadline, env.now());
-        let awaited = if removal.cause.is_move() && !step.evict.is_empty() {
+        let awaited = if removal.cause.is_voluntary() && !step.evict.is_empty() {
             awaited_pods(&env.store())
         } else {
             BTreeSet::new()

@@ -3,6 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use kube::ResourceExt;
+use serde_json::json;
 use tokio::time::sleep;
 use tracing::Instrument;
 
@@ -15,8 +17,8 @@ use crate::{
     cloud::{Notice, NoticeKind, Refusal},
     cluster::ApiError,
     controllers::runtime::Env,
-    convert::lifecycle::{self, DRAINED},
-    model::{CapacityType, Cause, OutageKind, OutageScope, Removal, keys},
+    convert::{Kind, lifecycle::{self, DRAINED}},
+    model::{CapacityType, Cause, Outage, OutageKind, OutageScope, Removal, keys},
     telemetry::{Phase, Repeats},
 };
 
@@ -120,9 +122,7 @@ async fn react(env: &Env, claim: &NodeClaim, meaning: &Meaning) -> Result<(), Ap
     for about in subjects(Some(claim), node.as_deref()) {
         env.cluster.event(about, meaning.ends_instance, meaning.event, meaning.detail.to_owned());
     }
-    if !meaning.ends_instance {
-        return Ok(());
-    }
+    if !meaning.ends_instance { return note_risk(env, claim).await; }
     let removal = Removal { cause: Cause::Interrupted, detail: meaning.detail.to_owned() };
     if !lifecycle::is_deleting(claim) {
         return writes::remove(env, claim, removal).await;
@@ -134,6 +134,19 @@ async fn react(env: &Env, claim: &NodeClaim, meaning: &Meaning) -> Result<(), Ap
         .or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
 }
 
+/// A policy may have the node replaced early, by another offering if there is one.
+async fn note_risk(env: &Env, claim: &NodeClaim) -> Result<(), ApiError> {
+    if lifecycle::annotation(claim, keys::REBALANCE_RECOMMENDED).is_some() || lifecycle::is_deleting(claim) {
+        return Ok(());
+    }
+    let pool = lifecycle::pool(claim);
+    let is_replaced = env.store().policies_of(pool).any(|policy| policy.replaces_on_rebalance);
+    outages::record(env, pool, reclaimed_offering(claim).filter(|_| is_replaced).as_slice());
+    let annotations = json!({ (keys::REBALANCE_RECOMMENDED): format!("{:.0}", env.now()) });
+    let patch = json!({ "metadata": { "uid": claim.metadata.uid, "annotations": annotations } });
+    env.cluster.patch(Kind::NodeClaim, "", &claim.name_any(), &patch).await.map(drop)
+}
+
 /// `None` without both labels, since a wider scope would block offerings that are fine.
 fn reclaimed_offering(claim: &NodeClaim) -> Option<Refusal> {
     let scope = OutageScope {
@@ -141,14 +154,12 @@ fn reclaimed_offering(claim: &NodeClaim) -> Option<Refusal> {
         zone: Some(lifecycle::label(claim, keys::ZONE)?.to_owned()),
         capacity_type: Some(CapacityType::Spot),
     };
-    let (code, detail) = ("SpotInterrupted".to_owned(), "the cloud took such a spot instance back".to_owned());
+    let (code, detail) = (Outage::RECLAIMED.to_owned(), "the cloud took such a spot instance back".to_owned());
     Some(Refusal { kind: OutageKind::NoCapacity, scope, code, detail })
 }
 
 #[cfg(test)]
 mod tests {
-    use kube::ResourceExt;
-
     use super::*;
     use crate::api::NodeClaimStatus;
 

@@ -72,7 +72,7 @@ pub async fn unmark(env: &Env, record: &MoveRecord, names: &[String]) -> Result<
     let unmark = |claim: Arc<NodeClaim>, node: Node| async move {
         let name = claim.name_any();
         // A cause that was recorded for a deletion that never happened would be taken for that of the next one.
-        if lifecycle::removal(&claim).is_some_and(|removal| removal.cause.is_move()) {
+        if lifecycle::removal(&claim).is_some_and(|removal| removal.cause.is_voluntary()) {
             let metadata =
                 json!({ "resourceVersion": claim.metadata.resource_version, "annotations": { (keys::REMOVAL): null } });
             env.cluster.patch(Kind::NodeClaim, "", &name, &json!({ "metadata": metadata })).await?;

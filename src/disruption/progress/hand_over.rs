@@ -92,5 +92,5 @@ fn is_since(time: Timestamp, start: Timestamp) -> bool {
 }
 
 fn is_drained_in_turns(machine: &Machine) -> bool {
-    matches!(&machine.facts.leaving, Some(Leaving::Deleted { removal, .. }) if Cause::is_move(removal.cause))
+    matches!(&machine.facts.leaving, Some(Leaving::Deleted { removal, .. }) if Cause::is_voluntary(removal.cause))
 }

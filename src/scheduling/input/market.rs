@@ -68,7 +68,7 @@ pub struct Market<'a> {
     pub available: Set,
     pub spot: Set,
     pub with_min_values: Set,
-    /// The available offers by pool weight, heaviest first, and with spot before on-demand.
+    /// The available offers by pool weight, heaviest first, with spot before on-demand, and what was lately reclaimed after other spot.
     pub tiers: Vec<Set>,
     /// By account.
     counted: Vec<(Set, Rc<Bits>)>,
@@ -89,12 +89,15 @@ impl<'a> Market<'a> {
             let rank = (Reverse(snapshot.pools[site.pool].weight), site.capacity_type);
             tiers.entry(rank).or_default().extend(site.offers.clone());
         }
-        Self {
-            ready,
-            available,
+        let reclaims = snapshot.outages.iter().filter(|outage| outage.is_reclaim());
+        let reclaimed = reclaims.fold(Set::EMPTY, |set, outage| sets.either(set, offers.in_scope(&outage.scope)));
+        let tiers = tiers.into_values().map(|members| sets.both(sets.of(members), available)).flat_map(|tier| {
+            [sets.except(tier, reclaimed)].into_iter().chain(Some(sets.both(tier, reclaimed)).filter(|set| *set != Set::EMPTY))
+        });
+        Self { ready, available,
             spot: offers.at_sites(|site| site.capacity_type == CapacityType::Spot),
             with_min_values: offers.at_sites(|site| !snapshot.pools[site.pool].min_values.is_empty()),
-            tiers: tiers.into_values().map(|members| sets.both(sets.of(members), available)).collect(),
+            tiers: tiers.collect(),
             counted: ledger
                 .accounts
                 .iter()

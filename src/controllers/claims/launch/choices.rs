@@ -27,7 +27,9 @@ pub struct Market {
     suitable: Vec<(CapacityType, Choice)>,
     /// Those that hold for the claim's pool now.
     outages: Vec<Outage>,
-    expected_type: Option<String>,
+    /// The offerings that the cloud lately took back, which are asked for only when no other is open.
+ reclaimed: Vec<OutageScope>,
+expected_type: Option<String>,
 }
 
 impl Market {
@@ -49,7 +51,11 @@ impl Market {
             .filter(|outage| outage.holds_for(lifecycle::pool(claim), env.now()))
             .cloned()
             .collect();
-        Ok(Self::new(claim, class, &catalog, outages))
+        let store = env.store();
+        let reclaims = store.outage_log().all().filter(|outage| outage.is_reclaim());
+        let reclaimed = reclaims.map(|outage| outage.scope.clone()).collect();
+        drop(store);
+        Ok(Self { reclaimed, ..Self::new(claim, class, &catalog, outages) })
     }
 
     fn new(claim: &NodeClaim, class: Arc<EC2NodeClass>, catalog: &Catalog, outages: Vec<Outage>) -> Self {
@@ -61,7 +67,7 @@ impl Market {
             let elsewhere = Some(choice.zone.as_str()) != expected_zone;
             (choice.price, elsewhere, Some(choice.instance_type.name.as_str()) != expected_type)
         });
-        Self { class, suitable, outages, expected_type: expected_type.map(str::to_owned) }
+        Self { class, suitable, outages, reclaimed: Vec::new(), expected_type: expected_type.map(str::to_owned) }
     }
 
     /// The choices that no outage hides: of the `current` capacity type while it has any, and then of the other.
@@ -86,11 +92,12 @@ impl Market {
             let is_hidden = outages.iter().any(|outage| covers(&outage.scope, choice, capacity_type));
             if !is_hidden && (types.len() < MOST_TYPES || types.contains(name)) {
                 types.insert(name);
-                choices.push(choice.clone());
-            }
+                choices.push(choice.clone()); } }
+        let is_fresh = |choice: &Choice| !self.reclaimed.iter().any(|scope| covers(scope, choice, capacity_type));
+        if choices.iter().any(is_fresh) {
+            choices.retain(is_fresh);
         }
-        choices
-    }
+        choices }
 
     /// Why no choice is open, and an outage to record if planning would otherwise make the same claim again.
     pub fn why_none(&self) -> (Failure, Option<Refusal>) {
