@@ -20,6 +20,11 @@ settings:
   featureGates:
     spotToSpotConsolidation: false
 
+# Lets a DisruptionPolicy start a pod's successor first. It grants the right to patch pods, which a
+# ValidatingAdmissionPolicy narrows to one label and one annotation.
+surge:
+  enabled: false
+
 logLevel: info
 
 controller:

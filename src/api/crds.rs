@@ -7,7 +7,14 @@ use super::{CapacityLimit, DisruptionPolicy, EC2NodeClass, NodeClaim, NodePool};
 
 /// All definitions as one YAML stream, sorted by group and plural.
 pub fn render() -> String {
-    [document::<CapacityLimit>(), document::<DisruptionPolicy>(), document::<EC2NodeClass>(), document::<NodeClaim>(), document::<NodePool>()].concat()
+    [
+        document::<CapacityLimit>(),
+        document::<DisruptionPolicy>(),
+        document::<EC2NodeClass>(),
+        document::<NodeClaim>(),
+        document::<NodePool>(),
+    ]
+    .concat()
 }
 
 fn document<K: CustomResourceExt>() -> String {

@@ -3,6 +3,7 @@
 mod catalog;
 mod catalogs;
 mod output;
+mod pause;
 mod plan;
 mod replay;
 mod run;
@@ -60,6 +61,10 @@ enum Command {
     Why(why::WhyArgs),
     /// Show each pool and CapacityLimit against its limits
     Status(status::StatusArgs),
+    /// Stop consolidating, replacing and expiring nodes for a while
+    Pause(pause::PauseArgs),
+    /// End a pause, and let halted rolls go on
+    Resume(pause::ResumeArgs),
     /// Play a recording against the real controllers in a simulated cluster
     Replay(replay::ReplayArgs),
     /// Print instance types and prices, in the format that --catalog reads
@@ -110,6 +115,8 @@ fn execute(Cli { command, globals }: Cli) -> Result<ExitCode, Error> {
         Command::Plan(args) => return plan::plan(&args, &globals),
         Command::Why(args) => why::why(&args, &globals)?,
         Command::Status(args) => status::status(&args, &globals)?,
+        Command::Pause(args) => pause::pause(&args, &globals)?,
+        Command::Resume(args) => pause::resume(&args, &globals)?,
         Command::Replay(args) => replay::replay(&args)?,
         Command::Catalog(args) => catalog::catalog(&args, &globals)?,
         Command::Crds => screen::print(crds::render().as_bytes())?,

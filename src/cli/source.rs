@@ -135,6 +135,7 @@ impl View {
         let store = &self.store;
         let mut warnings = explain::unsupported_pods(store.pods().map(Arc::as_ref));
         for pool in &self.snapshot.pools {
+            warnings.extend(explain::policy_warnings(&self.snapshot, pool));
             warnings.extend(
                 store
                     .pool(&pool.name)

@@ -6,7 +6,7 @@ use super::{
     source::QueryArgs,
 };
 use crate::{
-    explain::{self, Scope, Status, text},
+    explain::{self, RollJson, Scope, Status, text},
     model::keys,
     scheduling::LimitState,
     units::Quantity,
@@ -56,7 +56,7 @@ fn draw(status: &Status<'_>) -> Screen {
     screen
 }
 
-fn draw_scope(screen: &mut Screen, Scope { report, planned, not_ready, .. }: &Scope<'_>) {
+fn draw_scope(screen: &mut Screen, Scope { report, planned, not_ready, holds, roll, .. }: &Scope<'_>) {
     let (state, tone) = (report.state(), state_tone(report.state()));
     let nodes = text::count(report.usage.get(keys::NODES).units().try_into().unwrap_or_default(), "node");
     let launching = planned_part(keys::NODES, planned.get(keys::NODES));
@@ -84,6 +84,19 @@ fn draw_scope(screen: &mut Screen, Scope { report, planned, not_ready, .. }: &Sc
     }
     if let Some(cause) = not_ready {
         screen.line(Tone::Bad, format!("  not ready: {cause}"));
+    }
+    for hold in holds {
+        screen.line(Tone::Caution, format!("  {}", hold.message));
+    }
+    roll.iter().for_each(|roll| draw_roll(screen, roll));
+}
+
+fn draw_roll(screen: &mut Screen, RollJson { change, done, left, halted, held_by, ends }: &RollJson) {
+    let end = ends.as_ref().filter(|_| *left > 0).map(|time| format!(", should end by {time}")).unwrap_or_default();
+    screen.put(Tone::Strong, "  roll: ").line(Tone::Plain, change);
+    screen.line(Tone::Plain, format!("    {} done, {left} left{end}", text::count(*done, "node")));
+    if let Some(hold) = held_by {
+        screen.line(if *halted { Tone::Bad } else { Tone::Caution }, format!("    held: {hold}"));
     }
 }
 

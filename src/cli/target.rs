@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Error;
 use crate::{
-    explain::{self, text},
+    explain,
     model::{Machine, Pod, Snapshot},
 };
 
@@ -84,7 +84,7 @@ impl<'a> Target<'a> {
                 job.rsplit_once('-').is_some_and(|(name, minute)| name == self.name && minute.parse::<u64>().is_ok())
             }
             _ => {
-                let mut owners = owner.into_iter().chain(text::controller(&pod.shape));
+                let mut owners = owner.into_iter().chain(pod.shape.controller());
                 owners.any(|(kind, name)| name == self.name && names_kind(self.kind, kind))
             }
         }
@@ -95,7 +95,7 @@ impl<'a> Target<'a> {
             return Some(format!("-n {elsewhere}"));
         }
         let here = all.iter().filter(|pod| pod.shape.namespace == namespace);
-        let owners = here.clone().filter_map(|pod| text::controller(&pod.shape));
+        let owners = here.clone().filter_map(|pod| pod.shape.controller());
         let named = owners.chain(here.map(|pod| ("Pod", pod.name.as_str())));
         let exact = named.clone().map(|(_, name)| name).find(|name| *name == self.name);
         let meant = exact.or_else(|| explain::closest(self.name, named.clone().map(|(_, name)| name)))?;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::Connection,
-    disruption::{self, Standing},
+    disruption::{self, Blocker, Note, Standing},
     explain::{self, Answer, Outlook, Owner, text},
     model::{ClaimFacts, keys},
     units::Price,
@@ -57,6 +57,7 @@ struct NodeReport<'a> {
     message: String,
     /// Each thing that keeps the node.
     blockers: Vec<String>,
+    notes: Vec<String>,
     /// When it goes whatever keeps it.
     expires: Option<String>,
 }
@@ -160,6 +161,13 @@ fn why_node(view: &View, target: &Target<'_>, args: &WhyArgs) -> Result<(), Erro
     let (index, machine) = target.machine(&view.snapshot)?;
     let standing = disruption::standing(&view.snapshot, &args.consolidation.options(), index);
     let facts = &machine.facts;
+    let notes = disruption::notes(&view.snapshot, machine);
+    let is_told = |note: &Note| match (note, &standing) {
+        (Note::NoSurge(pod, obstacle), Standing::Stays { blockers, .. }) => {
+            blockers.contains(&Blocker::NoSurge(pod.clone(), obstacle.clone()))
+        }
+        _ => false,
+    };
     let report = NodeReport {
         name: &facts.name,
         node_claim: facts.claim.as_ref().map(|claim| claim.name.as_str()),
@@ -176,6 +184,7 @@ fn why_node(view: &View, target: &Target<'_>, args: &WhyArgs) -> Result<(), Erro
             Standing::Stays { blockers, .. } => blockers.iter().map(explain::blocker_message).collect(),
             _ => Vec::new(),
         },
+        notes: notes.iter().filter(|note| !is_told(note)).map(explain::note_message).collect(),
         expires: facts.claim.as_ref().and_then(ClaimFacts::expiry).map(|time| format!("{time:.0}")),
     };
     Ok(args.query.output.print(|| &report, || draw_node(&report))?)
@@ -185,6 +194,9 @@ fn draw_node(node: &NodeReport<'_>) -> Screen {
     let mut screen = Screen::for_stdout();
     screen.put(Tone::Strong, format!("Node {}: ", node.name)).line(Tone::Caution, node.state);
     screen.line(Tone::Plain, format!("  {}", node.message));
+    for note in &node.notes {
+        screen.line(Tone::Plain, format!("  {note}"));
+    }
     if let Some(time) = node.expires.as_ref().filter(|_| node.state != "draining") {
         screen.line(Tone::Plain, format!("  It expires at {time}, and is then drained whatever its budgets say."));
     }

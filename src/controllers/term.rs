@@ -43,6 +43,9 @@ fn controllers(env: Arc<Env>) -> Vec<BoxFuture<'static, ()>> {
         provisioning::pass::run(env.clone()).boxed(),
         provisioning::steer::run(env.clone()).boxed(),
         disruption::drift::run(env.clone()).boxed(),
+        disruption::policies::run(env.clone()).boxed(),
+        disruption::rolls::run(env.clone()).boxed(),
+        disruption::surge::run(env.clone()).boxed(),
         disruption::finder::run(env.clone()).boxed(),
         disruption::mover::run(env).boxed(),
     ]

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     api::{self, EC2NodeClass, NodeClaim, NodePool, validate},
     model::{
-        Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, History, LearnedShapes,
-        MoveRecord, NodeBudget, NotReady, Outage, Pauses, Pool, Selector, Taint, digest, keys,
+        Allowance, CapacityLimit, ConsolidationPolicy, DisruptionPolicy, DisruptionReason, Effect, History,
+        LearnedShapes, MoveRecord, NodeBudget, NotReady, Outage, Pauses, Pool, Selector, Taint, digest, keys,
     },
     units::{Quantity, Resources, duration::parse_duration_or_never, window::Window},
 };
@@ -59,9 +59,9 @@ pub(crate) struct PoolRecord {
     pub moves: Vec<Arc<MoveRecord>>,
     pub move_pauses: Pauses,
     pub pod_pauses: Pauses,
- pub history: Arc<History>,
- /// A digest of its template.
- pub revision: String,
+    pub history: Arc<History>,
+    /// A digest of its template.
+    pub revision: String,
     /// False when the spec in `object` is only a stand-in.
     pub readable: bool,
 }
@@ -96,7 +96,7 @@ impl PoolRecord {
             limits: resources(&spec.limits),
             disruption: disruption(&spec.disruption),
             policies: Default::default(),
-not_ready: own_fault(&object),
+            not_ready: own_fault(&object),
             catalog: Arc::default(),
         };
         let moves = object.annotations().iter().filter_map(|(key, text)| {
@@ -107,7 +107,9 @@ not_ready: own_fault(&object),
             outages: annotation(&object.metadata, keys::OUTAGES),
             moves: moves.collect(),
             move_pauses: annotation(&object.metadata, keys::MOVE_BACKOFFS),
-            pod_pauses: annotation(&object.metadata, keys::POD_BACKOFFS), history: annotation(&object.metadata, keys::MOVE_HISTORY), revision: digest(&json!(spec.template).to_string()),
+            pod_pauses: annotation(&object.metadata, keys::POD_BACKOFFS),
+            history: annotation(&object.metadata, keys::MOVE_HISTORY),
+            revision: digest(&json!(spec.template).to_string()),
             object: Arc::new(object),
             pool,
             readable: true,
@@ -167,8 +169,8 @@ fn budget(budget: &api::Budget) -> Option<NodeBudget> {
 pub(crate) struct ClassRecord {
     pub object: Arc<EC2NodeClass>,
     pub learned: LearnedShapes,
- /// A digest of its spec and of what that selects.
- pub revision: String,
+    /// A digest of its spec and of what that selects.
+    pub revision: String,
     /// The reason and message with which the controller would refuse it.
     pub refusal: Option<(&'static str, String)>,
 }
@@ -181,10 +183,17 @@ impl ClassRecord {
         });
         let selected = object.status.iter().flat_map(|status| {
             let images = status.amis.iter().map(|image| &image.id);
-            images.chain(status.subnets.iter().map(|subnet| &subnet.id)).chain(status.security_groups.iter().map(|group| &group.id))
+            images
+                .chain(status.subnets.iter().map(|subnet| &subnet.id))
+                .chain(status.security_groups.iter().map(|group| &group.id))
         });
         let revision = digest(&json!([object.spec, selected.collect::<BTreeSet<_>>()]).to_string());
-        Self { revision, learned: annotation(&object.metadata, keys::LEARNED_SHAPES), refusal, object: Arc::new(object) }
+        Self {
+            revision,
+            learned: annotation(&object.metadata, keys::LEARNED_SHAPES),
+            refusal,
+            object: Arc::new(object),
+        }
     }
 }
 

@@ -17,7 +17,9 @@ pub enum Kind {
     NodePool,
     NodeClaim,
     Ec2NodeClass,
-    CapacityLimit, DisruptionPolicy, Deployment,
+    CapacityLimit,
+    DisruptionPolicy,
+    Deployment,
     StatefulSet,
     ReplicaSet,
     Job,
@@ -43,10 +45,14 @@ impl Kind {
         Self::NodePool,
         Self::NodeClaim,
         Self::Ec2NodeClass,
-        Self::CapacityLimit, Self::DisruptionPolicy, Self::Deployment];
+        Self::CapacityLimit,
+        Self::DisruptionPolicy,
+        Self::Deployment,
+    ];
 
     /// The kinds that matter only for pods that do not exist yet, and so only to commands that read files.
-    pub const UNWATCHED: [Self; 5] = [ Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::PriorityClass, Self::RuntimeClass];
+    pub const UNWATCHED: [Self; 5] =
+        [Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::PriorityClass, Self::RuntimeClass];
 
     pub fn from_name(name: &str) -> Option<Self> {
         Self::WATCHED.into_iter().chain(Self::UNWATCHED).find(|kind| kind.name() == name)
@@ -108,7 +114,7 @@ impl Kind {
             Self::Ec2NodeClass => ("EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses"),
             Self::CapacityLimit => ("CapacityLimit", "headroom.sh/v1alpha1", "capacitylimits"),
             Self::DisruptionPolicy => ("DisruptionPolicy", "headroom.sh/v1alpha1", "disruptionpolicies"),
-Self::Deployment => ("Deployment", "apps/v1", "deployments"),
+            Self::Deployment => ("Deployment", "apps/v1", "deployments"),
             Self::StatefulSet => ("StatefulSet", "apps/v1", "statefulsets"),
             Self::ReplicaSet => ("ReplicaSet", "apps/v1", "replicasets"),
             Self::Job => ("Job", "batch/v1", "jobs"),

@@ -12,7 +12,6 @@ mod pod;
 mod pod_budget;
 mod policy;
 
-
 mod selector;
 mod storage;
 mod wire;
@@ -107,7 +106,8 @@ pub(crate) enum Record {
     Pool(Arc<PoolRecord>),
     Claim(Arc<NodeClaim>),
     Class(Arc<ClassRecord>),
-    Limit(Arc<LimitRecord>), Policy(Arc<PolicyRecord>),
+    Limit(Arc<LimitRecord>),
+    Policy(Arc<PolicyRecord>),
     Workload(Arc<WorkloadRecord>),
     PriorityClass(PriorityClass),
     RuntimeClass(Arc<RuntimeClass>),
@@ -134,7 +134,7 @@ pub(crate) fn record(kind: Kind, object: &Value) -> Result<Record, Invalid> {
         Kind::Ec2NodeClass => Record::Class(Arc::new(ClassRecord::new(custom::read(object)?))),
         Kind::CapacityLimit => Record::Limit(Arc::new(custom::limit(object)?)),
         Kind::DisruptionPolicy => Record::Policy(Arc::new(policy::policy(object))),
-Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
+        Kind::Deployment | Kind::StatefulSet | Kind::ReplicaSet | Kind::Job => {
             Record::Workload(Arc::new(workload::workload(kind, object)?))
         }
         Kind::PriorityClass => Record::PriorityClass(wire::read(object)?),

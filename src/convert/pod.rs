@@ -110,7 +110,7 @@ pub(super) fn build(metadata: Metadata, spec: &PodSpec, status: &PodStatus, work
     let deletion_cost = metadata.annotation("controller.kubernetes.io/pod-deletion-cost");
     let deletion_cost = deletion_cost.and_then(|cost| cost.parse().ok()).unwrap_or(0);
     let namespace = metadata.namespace().to_owned();
-let surge = metadata.annotation(keys::SURGE).and_then(|note| serde_json::from_str(note).ok());
+    let surge = metadata.annotation(keys::SURGE).and_then(|note| serde_json::from_str(note).ok());
     let shape = PodShape {
         namespace,
         workload,
@@ -147,7 +147,8 @@ let surge = metadata.annotation(keys::SURGE).and_then(|note| serde_json::from_st
         grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0),
         protection,
         deletion_cost,
-        never_preempts: spec.preemption_policy == "Never", surge,
+        never_preempts: spec.preemption_policy == "Never",
+        surge,
     }
 }
 

@@ -26,7 +26,8 @@ struct BudgetStatus {
     observed_generation: i64,
     disruptions_allowed: u32,
     current_healthy: u32,
-    desired_healthy: u32, expected_pods: u32,
+    desired_healthy: u32,
+    expected_pods: u32,
 }
 
 pub(super) fn pod_budget(object: &Value) -> Result<PodBudget, Invalid> {
@@ -43,7 +44,7 @@ pub(super) fn pod_budget(object: &Value) -> Result<PodBudget, Invalid> {
         never_allows: spec.max_unavailable == Some(IntOrString::Int(0))
             || spec.max_unavailable == percent("0%")
             || spec.min_available == percent("100%")
- || (1..=status.desired_healthy).contains(&status.expected_pods),
+            || (1..=status.desired_healthy).contains(&status.expected_pods),
         always_evicts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
             || (1..=status.current_healthy).contains(&status.desired_healthy),
         name: metadata.name,

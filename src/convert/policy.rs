@@ -44,7 +44,8 @@ pub(super) fn policy(written: &Value) -> PolicyRecord {
         name: object.name_any(),
         selector: selector.filter(|_| !is_at_fault).map(|selector| selector.selector()).unwrap_or_default(),
         fault: fault.as_ref().map(ToString::to_string),
-        paused_since: stated(PAUSED, ConditionStatus::True).and_then(|paused| Some(paused.last_transition_time.as_ref()?.0)),
+        paused_since: stated(PAUSED, ConditionStatus::True)
+            .and_then(|paused| Some(paused.last_transition_time.as_ref()?.0)),
         is_surge_forbidden: stated(SURGE_ALLOWED, ConditionStatus::False).is_some(),
         ..understood.unwrap_or_default()
     };
@@ -94,7 +95,8 @@ fn window(path: &str, written: &PolicyWindow) -> Result<Window, Invalid> {
         return Err(Invalid::new(format!("{path}.duration"), "must be more than 0"));
     }
     let Some(zone) = &written.time_zone else { return Ok(window) };
-    let unknown = || Invalid::new(format!("{path}.timeZone"), format!("{zone:?} is not a time zone such as Europe/Berlin"));
+    let unknown =
+        || Invalid::new(format!("{path}.timeZone"), format!("{zone:?} is not a time zone such as Europe/Berlin"));
     window.in_zone(zone).ok_or_else(unknown)
 }
 
@@ -110,7 +112,11 @@ mod tests {
     fn one_that_cannot_be_understood_pauses_the_pools_that_it_might_select() {
         let team = "nodePoolSelector: {matchLabels: {team: a}}";
         for (spec, field, selects_others) in [
-            (format!("{team}, windows: [{{schedule: '@daily', duration: 1h, timeZone: Mars}}]"), "spec.windows[0].timeZone", false),
+            (
+                format!("{team}, windows: [{{schedule: '@daily', duration: 1h, timeZone: Mars}}]"),
+                "spec.windows[0].timeZone",
+                false,
+            ),
             (format!("{team}, windows: [{{schedule: '0 25 * * *', duration: 1h}}]"), "spec.windows[0]", false),
             (format!("{team}, pausedUntil: tomorrow"), "spec.pausedUntil", false),
             (format!("{team}, rollout: {{canaries: 2}}"), "spec.rollout.canaries", false),

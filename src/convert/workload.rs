@@ -35,8 +35,8 @@ pub(crate) struct WorkloadRecord {
     pub wanted: u32,
     pub existing: u32,
     pub first_ordinal: u32,
- /// Only of a Deployment.
- pub deployment: Option<DeploymentFacts>,
+    /// Only of a Deployment.
+    pub deployment: Option<DeploymentFacts>,
     volumes: Vec<VolumeSource>,
 }
 
@@ -56,7 +56,9 @@ struct WorkloadSpec {
     template: Object<PodSpec>,
     replicas: Option<u32>,
     parallelism: Option<u32>,
-    suspend: bool, strategy: Strategy, progress_deadline_seconds: Option<u32>,
+    suspend: bool,
+    strategy: Strategy,
+    progress_deadline_seconds: Option<u32>,
     ordinals: Ordinals,
     volume_claim_templates: Vec<WrittenClaim>,
 }
@@ -110,9 +112,12 @@ pub(super) fn workload(kind: Kind, object: &Value) -> Result<WorkloadRecord, Inv
     let deployment = (kind == Kind::Deployment).then(|| DeploymentFacts {
         replicas: if idle { 0 } else { wanted as usize },
         recreates: spec.strategy.type_ == "Recreate",
-        progress_deadline: Duration::from_secs(spec.progress_deadline_seconds.unwrap_or(DEFAULT_PROGRESS_DEADLINE).into()),
+        progress_deadline: Duration::from_secs(
+            spec.progress_deadline_seconds.unwrap_or(DEFAULT_PROGRESS_DEADLINE).into(),
+        ),
     });
-    Ok(WorkloadRecord { deployment,
+    Ok(WorkloadRecord {
+        deployment,
         template: template_pod(kind, &metadata, spec.template),
         wanted: if idle { 0 } else { wanted },
         existing,

@@ -1,6 +1,6 @@
 //! The order in which pods leave a deleted node.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::model::{Effect, Pod, PodVolume, Storage, Taint, Timestamp, has_passed, keys};
 
@@ -43,6 +43,8 @@ pub fn drain_step(pods: &[Arc<Pod>], deadline: Option<Timestamp>, now: Timestamp
             turn.push(Arc::clone(pod));
         }
     }
+    // Successors are bound in this order, and large ones need the gaps that small ones would split.
+    step.evict.sort_by_key(|pod| Reverse([keys::CPU, keys::MEMORY].map(|name| pod.shape.requests.get(name))));
     step
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::safeguards::survey::Candidate;
 use crate::{
-    model::{DisruptionReason, MachineFacts, MovePhase, MoveRecord, Snapshot},
+    model::{DisruptionReason, MachineFacts, MovePhase, MoveRecord, Renewal, Snapshot},
     scheduling::{NewNode, Placement, Relocation},
     units::Price,
 };
@@ -22,6 +22,10 @@ pub struct Move {
     pub saving: Price,
     /// The replacements must cost less than this together. Only consolidation has one.
     pub ceiling: Option<Price>,
+    /// Why the machines are due, when the reason is `Drifted`.
+    pub renewal: Option<Renewal>,
+    /// The machines that later moves will take, which this one's pods are kept off.
+    pub goes_next: Vec<String>,
 }
 
 impl Move {
@@ -37,6 +41,12 @@ impl Move {
             evictions: set.iter().map(|candidate| candidate.evictions).sum(),
             saving: set.iter().map(|candidate| candidate.price()).sum(),
             ceiling: None,
+            renewal: set
+                .first()
+                .and_then(|first| first.renewal)
+                .filter(|_| reason == DisruptionReason::Drifted)
+                .map(|due| due.0),
+            goes_next: Vec::new(),
         }
     }
 
@@ -60,10 +70,14 @@ impl Move {
         let hosts = self.placements.iter().filter_map(|placement| snapshot.machines.get(placement.machine));
         let placed = self.placements.iter().flat_map(|placement| &placement.pods);
         let pods = placed.chain(self.replacements.iter().flat_map(|node| &node.pods));
+        let pool = self.machines.iter().find_map(|facts| facts.pool()).unwrap_or_default();
         MoveRecord {
             id: String::new(),
-            pool: self.machines.iter().find_map(|facts| facts.pool()).unwrap_or_default().to_owned(),
+            pool: pool.to_owned(),
+            revision: snapshot.ongoing.revisions.get(pool).filter(|_| self.renewal == Some(Renewal::Drifted)).cloned(),
             reason: self.reason,
+            renewal: self.renewal,
+            surged: None,
             phase: MovePhase::Preparing,
             since: snapshot.now,
             detail: String::new(),

@@ -1,18 +1,23 @@
 //! One look at every machine: the moves to start now, and those that PodDisruptionBudgets keep from starting.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
-    Blocker, Move, Options, PodBlock,
+    Blocker, Move, Options, PodBlock, TaintChange,
+    policy::{HOST_REST, renewal},
     reasons::{consolidation::Consolidation, drift, empty},
     safeguards::{
         budgets::Budgets,
         survey::{Candidate, Purpose, Survey, TURN, waits_until},
     },
+    taints,
 };
 use crate::model::{
     DisruptionReason::{self, Drifted, Empty, Underutilized},
-    MachineFacts, Protection, Snapshot, Timestamp,
+    MachineFacts, Protection, Renewal, Snapshot, Timestamp, WindowReason, keys,
 };
 
 /// A machine that would go but for PodDisruptionBudgets.
@@ -31,6 +36,8 @@ pub struct Pass {
     pub held: Vec<Held>,
     /// How many machines each reason may take, before node budgets, room and prices are looked at.
     pub eligible: BTreeMap<DisruptionReason, usize>,
+    /// To be made before the moves begin.
+    pub(crate) taints: Vec<TaintChange>,
 }
 
 /// The moves to start now, when pending pods are also expected on the `nominated` machines.
@@ -51,13 +58,17 @@ pub fn find_moves(snapshot: &Snapshot, options: &Options) -> Pass {
     let mut pass = Pass {
         moves: Vec::new(),
         held: held(&survey, &candidates, &budgets),
+        taints: Vec::new(),
         eligible: [(Empty, empty.len()), (Drifted, drifted.len()), (Underutilized, underused.len())].into(),
     };
 
     let mut going = Vec::new();
     let (idle, mut drifted): (Vec<_>, Vec<_>) = drifted.into_iter().partition(|candidate| candidate.evictions == 0);
     pass.moves.extend(empty::remove(empty, Empty, &mut budgets, &mut going));
-    pass.moves.extend(empty::remove(idle, Drifted, &mut budgets, &mut going));
+    for renewal in [Renewal::AtRisk, Renewal::Drifted, Renewal::Expiring, Renewal::Undersized] {
+        let alike = idle.iter().copied().filter(|candidate| candidate.renewal.is_some_and(|(own, _)| own == renewal));
+        pass.moves.extend(empty::remove(alike.collect(), Drifted, &mut budgets, &mut going));
+    }
 
     drifted.retain(|candidate| {
         !going.contains(&candidate.index) && survey.has_turn(&candidate.machine.facts, Drifted).is_ok()
@@ -68,11 +79,25 @@ pub fn find_moves(snapshot: &Snapshot, options: &Options) -> Pass {
         pass.moves.extend(Consolidation::new(&survey, &going).best(&underused, &budgets));
     }
     pass.moves.extend(replacements);
+    pass.taints = taints::changes(&survey, &pass.moves, &awaiting_jobs(&survey, &candidates, &budgets));
     pass
 }
 
+/// The indices of the machines that would be consolidated but for their Jobs, and that still take new pods.
+fn awaiting_jobs<'a>(survey: &Survey<'a>, candidates: &[Candidate<'a>], budgets: &Budgets) -> BTreeSet<usize> {
+    let consolidation = Consolidation::new(survey, &[]);
+    let awaiting = candidates.iter().filter(|candidate| {
+        candidate.pool.policies.any(|policy| policy.finishes_jobs)
+            && !candidate.machine.facts.has_taint(keys::FINISHING_JOBS_TAINT)
+            && matches!(survey.permits(candidate, Underutilized), Err(Blocker::Job(_)))
+            && budgets.is_open(&candidate.pool.name, Underutilized)
+            && consolidation.of(&[candidate]).is_ok()
+    });
+    awaiting.map(|candidate| candidate.index).collect()
+}
+
 pub(super) fn permitted<'c, 'a>(
-    survey: &Survey<'_>,
+    survey: &Survey<'a>,
     candidates: &'c [Candidate<'a>],
     reason: DisruptionReason,
 ) -> Vec<&'c Candidate<'a>> {
@@ -80,7 +105,7 @@ pub(super) fn permitted<'c, 'a>(
 }
 
 /// A budget is blamed only for a machine that would otherwise go, so that strict budgets on busy nodes raise no alarm.
-fn held(survey: &Survey<'_>, candidates: &[Candidate<'_>], budgets: &Budgets) -> Vec<Held> {
+fn held<'a>(survey: &Survey<'a>, candidates: &[Candidate<'a>], budgets: &Budgets) -> Vec<Held> {
     let consolidation = Consolidation::new(survey, &[]);
     let held = candidates.iter().filter_map(|candidate| {
         let reason = [Drifted, Empty, Underutilized].into_iter().find(|reason| {
@@ -107,7 +132,40 @@ pub fn next_timer(snapshot: &Snapshot) -> Option<Timestamp> {
     let outages = snapshot.outages.iter().map(|outage| outage.until);
     let pauses = snapshot.ongoing.move_pauses.values().map(|pause| pause.until);
     let turns = snapshot.ongoing.moves.iter().filter_map(|record| record.since.checked_add(TURN).ok());
-    waits.chain(protections).chain(outages).chain(pauses).chain(turns).filter(|time| *time > snapshot.now).min()
+    let others = policy_timers(snapshot).into_iter().chain(taints::timers(snapshot));
+    waits
+        .chain(protections)
+        .chain(outages)
+        .chain(pauses)
+        .chain(turns)
+        .chain(others)
+        .filter(|time| *time > snapshot.now)
+        .min()
+}
+
+fn policy_timers(snapshot: &Snapshot) -> Vec<Timestamp> {
+    let after = |second: i64, span| Timestamp::from_second(second).ok()?.checked_add(span).ok();
+    let (histories, now) = (snapshot.ongoing.histories.values(), snapshot.now);
+    let hosts = histories.clone().flat_map(|history| history.hosts.values());
+    let mut times: Vec<_> = hosts.filter_map(|(second, _)| after(*second, HOST_REST)).collect();
+    for pool in &snapshot.pools {
+        times.extend(pool.policies.0.iter().filter_map(|policy| policy.paused_until));
+        times.extend(WindowReason::ALL.into_iter().filter_map(|reason| pool.policies.opens(reason, now)));
+    }
+    for cooldown in snapshot.pools.iter().filter_map(|pool| pool.policies.pod_cooldown()).collect::<BTreeSet<_>>() {
+        times.extend(
+            histories
+                .clone()
+                .flat_map(|history| history.workloads.values())
+                .filter_map(|second| after(*second, cooldown)),
+        );
+    }
+    times.extend(snapshot.machines.iter().filter_map(|machine| {
+        let (claim, pool) = (machine.facts.claim.as_ref()?, snapshot.pool_of(&machine.facts)?);
+        let midlife = pool.policies.expiry_lead().and(claim.created.checked_add(claim.expire_after? / 2).ok())?;
+        if now < midlife { Some(midlife) } else { renewal::expiry_turn(claim, pool) }
+    }));
+    times
 }
 
 #[cfg(test)]

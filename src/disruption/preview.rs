@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Move, Options,
     pass::permitted,
+    policy::history,
     reasons::consolidation::{Consolidation, most_wasteful_first},
     safeguards::{
         budgets::Budgets,
@@ -34,7 +35,7 @@ pub struct Preview {
     pub is_partial: bool,
 }
 
-/// Nothing is waited for, but no move is larger than the budgets that always apply allow.
+/// Pauses, windows and cooldowns hold. Nothing else is waited for, but no move is larger than the budgets that always apply allow.
 pub fn preview(snapshot: &Snapshot, options: &Options) -> Preview {
     let mut moves = Vec::new();
     if !snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
@@ -67,6 +68,13 @@ pub fn after(snapshot: &Snapshot, moves: &[Move]) -> Snapshot {
     };
     let mut cluster = scheduling::apply(snapshot, &plan);
     cluster.machines.retain(|machine| !moves.iter().any(|done| done.removes(&machine.facts.name)));
+    let existing = plan.existing.iter().filter_map(|placed| Some(&snapshot.machines.get(placed.machine)?.facts.name));
+    for name in existing.chain(plan.nodes.iter().map(|node| &node.name)) {
+        let Some(host) = cluster.machine_index(name).map(|index| &cluster.machines[index]) else { continue };
+        let history = cluster.ongoing.histories.entry(host.facts.pool().unwrap_or_default().to_owned()).or_default();
+        let entry = (snapshot.now.as_second(), history::movable_pods(host));
+        Arc::make_mut(history).hosts.insert(history::host_key(&host.facts).to_owned(), entry);
+    }
     cluster
 }
 

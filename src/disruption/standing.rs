@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Blocker, Move, Options, PodBlock, drain_step,
+    Blocker, Move, Options, PodBlock, SurgeObstacle, drain_step,
+    policy::{Gate, renewal},
     reasons::{consolidation::Consolidation, drift},
     safeguards::{
         budgets::Budgets,
@@ -12,7 +13,10 @@ use super::{
     },
 };
 use crate::{
-    model::{DisruptionReason, Leaving, Machine, PodVolume, Removal, Requirement, Snapshot, Test, keys},
+    model::{
+        DisruptionReason, Leaving, Machine, Pod, PodVolume, Pool, Removal, Requirement, Snapshot, Test, Timestamp,
+        WindowReason, keys,
+    },
     scheduling,
 };
 use std::sync::Arc;
@@ -26,7 +30,54 @@ pub enum Standing {
     /// Tainted for a move that may still be called off.
     Moving,
     /// Deleted, with this many pods still to leave.
-    Draining { removal: Removal, pods: usize, block: Option<PodBlock> },
+    Draining { removal: Removal, pods: usize, hold: Option<Blocker> },
+}
+
+/// What else an operator would want to know of a machine.
+#[derive(Clone, Debug)]
+pub enum Note {
+    /// It has no room for this pod of a DaemonSet.
+    Undersized(Arc<Pod>),
+    /// From then on it is due to be replaced ahead of its expiry.
+    ExpiryTurn(Timestamp),
+    AtRisk,
+    /// It takes no new pods until its Jobs have finished.
+    FinishingJobs,
+    Surge(Arc<Pod>),
+    NoSurge(Arc<Pod>, SurgeObstacle),
+}
+
+pub fn notes(snapshot: &Snapshot, machine: &Machine) -> Vec<Note> {
+    let (facts, gate) = (&machine.facts, Gate::new(snapshot));
+    let Some((pool, claim)) = snapshot.pool_of(facts).zip(facts.claim.as_ref()).filter(|_| !facts.is_deleted()) else {
+        return Vec::new();
+    };
+    let own = [
+        renewal::turned_away(snapshot, machine).cloned().map(Note::Undersized),
+        renewal::expiry_turn(claim, pool).map(Note::ExpiryTurn),
+        claim.at_risk_since.map(|_| Note::AtRisk),
+        facts.has_taint(keys::FINISHING_JOBS_TAINT).then_some(Note::FinishingJobs),
+    ];
+    let surges = machine.pods.iter().filter_map(|pod| match gate.surge(pod, pool) {
+        Ok(surges) => (surges || pod.is_released()).then(|| Note::Surge(Arc::clone(pod))),
+        Err(obstacle) => Some(Note::NoSurge(Arc::clone(pod), obstacle)),
+    });
+    own.into_iter().flatten().chain(surges).collect()
+}
+
+/// The pause of a pool, and each of its windows that is shut.
+pub fn policy_holds(snapshot: &Snapshot, pool: &Pool) -> Vec<Blocker> {
+    let gate = Gate::new(snapshot);
+    let windows = WindowReason::ALL.into_iter().filter_map(|reason| gate.window(pool, reason).err());
+    gate.pause(pool).err().into_iter().chain(windows).collect()
+}
+
+fn drain_hold(snapshot: &Snapshot, machine: &Machine, removal: &Removal) -> Option<Blocker> {
+    let (gate, is_voluntary) = (Gate::new(snapshot), removal.cause.is_voluntary());
+    let pause = snapshot.pool_of(&machine.facts).and_then(|pool| gate.pause(pool).err()).filter(|_| is_voluntary);
+    let last = machine.pods.iter().find(|pod| removal.cause.spares_last_ready() && gate.is_last_ready(pod));
+    let block = PodBudgets::new(snapshot).blocks(machine).into_iter().next().or(last.cloned().map(PodBlock::LastReady));
+    pause.or(block.map(Blocker::Pod))
 }
 
 /// Judges the machine at this index on its own. One that stays may still go as part of a larger move.
@@ -39,7 +90,7 @@ pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Stand
         Some(Leaving::Deleted { removal, .. }) => Standing::Draining {
             removal: removal.clone(),
             pods: drain_step(&subject.pods, None, snapshot.now).remaining,
-            block: PodBudgets::new(snapshot).blocks(subject).into_iter().next(),
+            hold: drain_hold(snapshot, subject, removal),
         },
         None => {
             let mut snapshot = snapshot.clone();
@@ -55,26 +106,27 @@ pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Stand
 }
 
 /// `first`, and whatever else would keep the machine once that is mended.
-fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<Blocker> {
+pub(super) fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<Blocker> {
     let (snapshot, facts) = (survey.snapshot, machine.facts.as_ref());
     let local = local_volume(snapshot, machine);
     let mut blockers: Vec<_> =
         Some(first).filter(|first| *first != Blocker::NoRoom || local.is_none()).into_iter().chain(local).collect();
     let Some(pool) = facts.pool().and_then(|name| snapshot.pool(name)) else { return blockers };
     let has_pods = machine.pods.iter().any(|pod| pod.is_reschedulable());
-    let reason = match facts.claim.as_ref().and_then(|claim| claim.drifted.as_ref()) {
+    let due = renewal::renewals(snapshot, machine, pool).first().map(|(renewal, _)| *renewal);
+    let reason = match due {
         Some(_) => DisruptionReason::Drifted,
         None if has_pods => DisruptionReason::Underutilized,
         None => DisruptionReason::Empty,
     };
-    let mut further = Vec::new();
+    let mut further = survey.holds(machine, pool, reason, due);
     further.extend(facts.do_not_disrupt.then_some(Blocker::NodeProtected));
     if reason != DisruptionReason::Drifted
         || facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_none())
     {
         // One pod stands for all that the same budgets hold.
         let mut named = Vec::new();
-        for block in survey.pod_budgets.blocks(machine) {
+        for block in survey.pod_blocks(machine, pool) {
             if block.budgets().is_empty() || !named.contains(&block.budgets().to_vec()) {
                 named.push(block.budgets().to_vec());
                 further.push(Blocker::Pod(block));
@@ -85,6 +137,7 @@ fn all_blockers(survey: &Survey<'_>, machine: &Machine, first: Blocker) -> Vec<B
         further.extend(pool.disruption.consolidate_after.is_none().then_some(Blocker::Never));
         further.extend(waits_until(facts, pool, snapshot.now).map(Blocker::Waiting));
     }
+    further.extend(survey.gate.objections(machine, pool, reason));
     further.extend(survey.has_turn(facts, reason).err().filter(|_| has_pods));
     further.extend(Budgets::now(snapshot).check(&pool.name, reason).err());
     further.retain(|blocker| !blockers.contains(blocker));
@@ -122,9 +175,9 @@ pub(super) fn awaited_machines(snapshot: &Snapshot) -> BTreeSet<String> {
     planned.chain(snapshot.ongoing.nominated.iter().cloned()).collect()
 }
 
-fn best_alone(survey: &Survey<'_>, candidate: &Candidate<'_>) -> Result<Move, Blocker> {
+pub(super) fn best_alone<'a>(survey: &Survey<'a>, candidate: &Candidate<'a>) -> Result<Move, Blocker> {
     let to_save = if candidate.is_empty() { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
-    if candidate.drifted_since().is_none() {
+    if candidate.renewal.is_none() {
         return alone(survey, candidate, to_save);
     }
     alone(survey, candidate, DisruptionReason::Drifted)
@@ -132,7 +185,7 @@ fn best_alone(survey: &Survey<'_>, candidate: &Candidate<'_>) -> Result<Move, Bl
 }
 
 /// A node budget is blamed last, since it only sets the pace.
-fn alone(survey: &Survey<'_>, candidate: &Candidate<'_>, reason: DisruptionReason) -> Result<Move, Blocker> {
+fn alone<'a>(survey: &Survey<'a>, candidate: &Candidate<'a>, reason: DisruptionReason) -> Result<Move, Blocker> {
     survey.permits(candidate, reason)?;
     let set = [candidate];
     let found = match reason {

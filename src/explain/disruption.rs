@@ -1,9 +1,9 @@
 //! Why a node stays, why it goes, and what holds up its drain.
 
-use super::{not_ready_message, text};
+use super::{not_ready_message, policy, text};
 use crate::{
     disruption::{Blocker, BudgetUse, Drift, DriftKind, Move, PodBlock, Standing},
-    model::{Cause, DisruptionReason, PodBudget, Protection, Removal, keys},
+    model::{Cause, DisruptionReason, PodBudget, Protection, Removal, Renewal, keys},
     units::Price,
 };
 
@@ -28,13 +28,17 @@ pub fn standing_message(standing: &Standing) -> String {
                 None => why,
             }
         }
-        Standing::Due(step) => format!("it can go now, as {}: {}", reason_name(step.reason), move_message(step)),
+        Standing::Due(step) => format!(
+            "it can go now, as {}: {}",
+            step.renewal.map_or(reason_name(step.reason), renewal_name),
+            move_message(step)
+        ),
         Standing::Moving => "it is tainted for a move; its pods stay until their new nodes are ready".to_owned(),
-        Standing::Draining { removal, pods, block } => {
-            let progress = match (pods, block) {
+        Standing::Draining { removal, pods, hold } => {
+            let progress = match (pods, hold) {
                 (0, _) => "it is drained, and waits for its volumes to detach or its instance to end".to_owned(),
                 (_, None) => format!("{} still to leave", text::count(*pods, "pod")),
-                (_, Some(block)) => format!("its drain is blocked: {}", pod_block_message(block)),
+                (_, Some(hold)) => format!("its drain is blocked: {}", blocker_message(hold)),
             };
             format!("{}; {progress}", removal_message(removal))
         }
@@ -60,6 +64,12 @@ pub fn move_action(step: &Move) -> String {
         format!("remove {going}")
     } else {
         format!("replace {going} with {}", text::tally(coming))
+    };
+    message += match step.renewal {
+        Some(Renewal::AtRisk) => " after a rebalance recommendation",
+        Some(Renewal::Expiring) => " ahead of expireAfter",
+        Some(Renewal::Undersized) => " to make room for a DaemonSet",
+        Some(Renewal::Drifted) | None => "",
     };
     if step.evictions > 0 {
         message += &format!(", evicting {}", text::count(step.evictions, "pod"));
@@ -96,6 +106,25 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::PoolBackingOff(pause) => {
             format!("its nodepool is not consolidated until {:.0}, since {}", pause.until, pause.cause)
         }
+        Blocker::Paused(paused) => policy::pause_message(paused),
+        Blocker::OutsideWindow { policy, reason, opens } => policy::window_message(policy, *reason, *opens),
+        Blocker::Halted(cause) => format!("its nodepool's roll has halted: {cause}"),
+        Blocker::Soaking(Some(until)) => format!("the roll's canaries soak until {until:.0}"),
+        Blocker::Soaking(None) => "the roll's canaries go first".to_owned(),
+        Blocker::Recovering(Some(workload)) => format!("the roll waits for {workload} to be Ready again"),
+        Blocker::Recovering(None) => "the roll's last wave is still moving its pods".to_owned(),
+        Blocker::LeftToRoll => "it has drifted, so only its nodepool's roll replaces it".to_owned(),
+        Blocker::Cooldown(pod, until) => {
+            format!("{} was moved lately, and its podCooldown runs until {until:.0}", text::workload(pod))
+        }
+        Blocker::Resting(until) => format!("it took in moved pods, which are left alone until {until:.0}"),
+        Blocker::Job(pod) => format!("{} is left to finish", text::workload(pod)),
+        Blocker::NoSurge(pod, obstacle) => policy::no_surge_message(pod, obstacle),
+        Blocker::Surged(pod) => format!("the surge of pod {pod} is being undone"),
+        Blocker::SurgeFailed(pod) => {
+            let workload = pod.workload_name().unwrap_or_default();
+            format!("the successor of pod {pod} did not become Ready within the progress deadline of {workload}")
+        }
         Blocker::TimedOut => "it could not be confirmed in time".to_owned(),
         Blocker::NodeProtected => format!("the node has the {} annotation", keys::DO_NOT_DISRUPT),
         Blocker::Pod(block) => pod_block_message(block),
@@ -103,7 +132,7 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::Waiting(until) => format!("its pods changed lately, and consolidateAfter runs until {until:.0}"),
         Blocker::NotEmpty => "it runs pods, and only empty nodes may go".to_owned(),
         Blocker::Empty => "it has become empty".to_owned(),
-        Blocker::NotDrifted => "it is not drifted".to_owned(),
+        Blocker::NotDrifted => "it is no longer due to be replaced".to_owned(),
         Blocker::Unpriced => "no price is known for its instance type".to_owned(),
         Blocker::PricesAwaited => "the cloud's prices are still being read".to_owned(),
         Blocker::NodeBudget(budget) => node_budget_message(budget),
@@ -142,6 +171,15 @@ fn node_budget_message(BudgetUse { pool, reason, size, used, index, until }: &Bu
     }
 }
 
+fn renewal_name(renewal: Renewal) -> &'static str {
+    match renewal {
+        Renewal::AtRisk => "at risk",
+        Renewal::Drifted => "drifted",
+        Renewal::Expiring => "expiring",
+        Renewal::Undersized => "undersized",
+    }
+}
+
 fn reason_name(reason: DisruptionReason) -> &'static str {
     Cause::from(reason).as_str()
 }
@@ -156,6 +194,9 @@ pub fn pod_block_message(block: &PodBlock) -> String {
             }
             Protection::Always | Protection::None => format!("pod {pod} has the {} annotation", keys::DO_NOT_DISRUPT),
         },
+        PodBlock::LastReady(pod) => {
+            format!("pod {pod} is the last ready one of {}", pod.workload_name().unwrap_or_default())
+        }
         PodBlock::Budgets(pod, budgets) => match budgets.as_slice() {
             [] => format!("a PodDisruptionBudget refuses the eviction of pod {pod}"),
             [only] if only.never_allows => {
@@ -215,7 +256,8 @@ mod tests {
             always_evicts_unready: false,
         });
         let removal = Removal { cause: Cause::DeletedExternally, detail: String::new() };
-        let standing = Standing::Draining { removal, pods: 1, block: Some(PodBlock::Budgets(pod, vec![budget])) };
+        let standing =
+            Standing::Draining { removal, pods: 1, hold: Some(Blocker::Pod(PodBlock::Budgets(pod, vec![budget]))) };
         assert_eq!(
             standing_message(&standing),
             "deleted by someone else; its drain is blocked: PodDisruptionBudget shop/db never allows pod shop/db-0 to be evicted"

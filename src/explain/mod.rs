@@ -5,6 +5,7 @@ mod fix;
 mod json;
 mod limits;
 mod outlook;
+mod policy;
 mod reason;
 mod rejection;
 mod savings;
@@ -18,13 +19,15 @@ pub use disruption::*;
 pub use json::{PlanJson, plan_json, prices_are_estimated, rejections_json};
 pub use limits::{idle_limits, limit_message, limit_reason, share, source_kind, tightest};
 pub use outlook::{Answer, Outlook, answers};
+pub use policy::{SURGE_FORBIDDEN, halt_message, note_message, setback_message};
 pub use reason::{Owner, Reason};
 pub use rejection::{not_provisioned_message, not_ready_message, pod_message, unbound_message};
 use rejection::{rejection_message, rejection_name};
 pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
 pub use startup::{StartupObstacle, never_initialized_message, never_registered_message};
-pub use status::{Scope, Status, status};
+pub use status::{RollJson, Scope, Status, status};
 pub use warnings::{
-    dump_gaps, ignored_object, pool_warnings, refused_object, skipped_objects, unchecked_kind, unsupported_pods,
+    dump_gaps, ignored_object, policy_warnings, pool_warnings, refused_object, skipped_objects, unchecked_kind,
+    unsupported_pods,
 };

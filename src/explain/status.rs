@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Reason,
+    Reason, blocker_message,
     json::{ReportJson, report_json},
-    not_ready_message, prices_are_estimated,
+    not_ready_message, prices_are_estimated, text,
 };
 use crate::{
+    disruption::{self, RollReport},
     limits::Source,
     model::{Snapshot, keys},
     scheduling::{LimitReport, NewNode, Plan},
@@ -39,9 +40,44 @@ pub struct Scope<'a> {
     pub planned: Resources,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_ready: Option<String>,
+    /// Its pause, and each of its windows that is shut.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<HoldJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roll: Option<RollJson>,
+}
+
+#[derive(Serialize)]
+pub struct HoldJson {
+    pub message: String,
+    until: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RollJson {
+    pub change: String,
+    pub done: usize,
+    pub left: usize,
+    pub halted: bool,
+    pub held_by: Option<String>,
+    /// An estimate.
+    pub ends: Option<String>,
+}
+
+fn roll_json(RollReport { progress, hold, ends }: &RollReport<'_>) -> RollJson {
+    RollJson {
+        change: text::printable(progress.change).into_owned(),
+        done: progress.done,
+        left: progress.left.len(),
+        halted: progress.is_halted,
+        held_by: hold.as_ref().map(blocker_message),
+        ends: ends.map(|time| format!("{time:.0}")),
+    }
 }
 
 pub fn status<'a>(snapshot: &Snapshot, plan: &'a Plan) -> Status<'a> {
+    let rolls = disruption::roll_reports(snapshot, &disruption::Options::default());
     let scopes = plan.reports.iter().map(|report| {
         let pool = if let Source::Pool(name) = &report.source { snapshot.pool(name) } else { None };
         Scope {
@@ -49,6 +85,18 @@ pub fn status<'a>(snapshot: &Snapshot, plan: &'a Plan) -> Status<'a> {
             figures: report_json(report),
             planned: planned(snapshot, plan, &report.source),
             not_ready: pool.and_then(|pool| pool.not_ready.as_ref()).map(not_ready_message),
+            holds: pool
+                .iter()
+                .flat_map(|pool| disruption::policy_holds(snapshot, pool))
+                .map(|hold| HoldJson {
+                    message: blocker_message(&hold),
+                    until: hold.until().map(|time| format!("{time:.0}")),
+                })
+                .collect(),
+            roll: rolls
+                .iter()
+                .find(|roll| pool.is_some_and(|pool| pool.name == roll.progress.pool.name))
+                .map(roll_json),
         }
     });
     let (node_pools, capacity_limits): (Vec<_>, Vec<_>) =

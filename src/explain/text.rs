@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt::Display, time::Duration};
 
 use crate::{
-    model::{Pod, PodShape, Requirement, Test, keys},
+    model::{Pod, Requirement, Test, keys},
     units::{Price, Quantity},
 };
 
@@ -129,7 +129,7 @@ pub fn requirement(Requirement { key, test }: &Requirement) -> String {
 
 /// `Deployment shop/web`, or `Pod shop/debug` for a pod without a controller.
 pub fn workload(pod: &Pod) -> String {
-    let (kind, name) = controller(&pod.shape).filter(|_| !pod.shape.is_mirror()).unwrap_or(("Pod", pod.name.as_str()));
+    let (kind, name) = pod.shape.controller().filter(|_| !pod.shape.is_mirror()).unwrap_or(("Pod", pod.name.as_str()));
     format!("{kind} {}/{name}", pod.shape.namespace)
 }
 

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::text;
+use super::{SURGE_FORBIDDEN, blocker_message, text};
 use crate::{
     api::{
         NodePool,
         validate::{self, Objection, Validate},
     },
+    disruption::{self, Blocker},
     input::{Manifests, Skip},
     limits::schedules_never_open,
-    model::{Cause, DisruptionReason, NotReady, Pod, Pool, Snapshot, Timestamp, keys},
+    model::{Cause, DisruptionReason, NotReady, Pod, Pool, Snapshot, Timestamp, WindowReason, keys},
     units::window::Window,
 };
 
@@ -48,6 +49,19 @@ pub fn pool_warnings(object: &NodePool, pool: &Pool, now: Timestamp) -> Vec<Stri
         clauses.push(format!("has budgets of 0 whose schedules leave no gap, so no {reasons} node ever goes"));
     }
     clauses.iter().map(|clause| format!("NodePool {} {clause}", pool.name)).collect()
+}
+
+/// Why a pool shows no consolidation, or why its policies would do less than they say.
+pub fn policy_warnings(snapshot: &Snapshot, pool: &Pool) -> Vec<String> {
+    let holds = disruption::policy_holds(snapshot, pool).into_iter().filter(|hold| match hold {
+        Blocker::OutsideWindow { reason, opens, .. } => {
+            opens.is_none() || matches!(reason, WindowReason::Empty | WindowReason::Underutilized)
+        }
+        _ => true,
+    });
+    let forbidden = pool.policies.any(|policy| policy.is_surge_forbidden).then(|| SURGE_FORBIDDEN.to_owned());
+    let clauses = holds.map(|hold| blocker_message(&hold)).chain(forbidden);
+    clauses.map(|clause| format!("NodePool {}: {clause}", pool.name)).collect()
 }
 
 fn unsupported_clauses(object: &impl Validate) -> Vec<String> {

@@ -184,8 +184,8 @@ fn checked_record(id: &Identity, object: &Value) -> Result<Record, Invalid> {
         // A stored claim has passed the schema of the controller that wrote it, which may be newer.
         Record::Claim(claim) if id.uid.is_empty() => validate::schema_faults(claim.as_ref()),
         // A stored one pauses its pools, as it does in the cluster.
-Record::Policy(policy) if id.uid.is_empty() => return policy.fault.clone().map_or(Ok(record.clone()), Err),
-Record::Limit(limit) => {
+        Record::Policy(policy) if id.uid.is_empty() => return policy.fault.clone().map_or(Ok(record.clone()), Err),
+        Record::Limit(limit) => {
             // A misspelt selector would otherwise be an empty one, and cap the whole cluster.
             if let Some(field) = validate::unknown_field::<CapacityLimit>(&object["spec"]) {
                 return Err(Invalid::new(field, "is not a field of a CapacityLimit"));

@@ -45,6 +45,11 @@ impl Cause {
         matches!(self, Self::Empty | Self::Underutilized | Self::Drifted | Self::Expired)
     }
 
+    /// Whether its drain waits rather than take a workload's last ready pod.
+    pub(crate) fn spares_last_ready(self) -> bool {
+        self.is_voluntary() || self == Self::MoveCancelled
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Empty => "empty",
@@ -114,8 +119,8 @@ pub struct ClaimFacts {
     pub instance_terminating: bool,
     /// What the cloud may still pick, until it has launched: the claim's requirements.
     pub choices: Option<super::Selector>,
- /// When the cloud recommended a rebalance.
- pub at_risk_since: Option<Timestamp>,
+    /// When the cloud recommended a rebalance.
+    pub at_risk_since: Option<Timestamp>,
 }
 
 impl ClaimFacts {

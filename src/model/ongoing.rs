@@ -38,7 +38,8 @@ impl Ongoing {
 
 /// Why a machine is to be replaced at any price. The budgets for `Drifted` hold for all of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Renewal {
+#[non_exhaustive]
+pub enum Renewal {
     /// The cloud has recommended a rebalance.
     AtRisk,
     Drifted,
@@ -63,6 +64,9 @@ pub(crate) struct MoveRecord {
     pub phase: MovePhase,
     /// When that phase began.
     pub since: Timestamp,
+    /// For a wave of a roll, the revision that it rolls out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     /// When its surge began, if it has had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub surged: Option<Timestamp>,

@@ -208,7 +208,7 @@ pub struct Pod {
     pub deletion_cost: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
- pub surge: Option<Arc<SurgeNote>>,
+    pub surge: Option<Arc<SurgeNote>>,
 }
 
 impl Pod {

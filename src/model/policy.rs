@@ -91,7 +91,8 @@ impl PoolPolicies {
     /// The first time from `from` on at which the windows of all let the reason start.
     pub(crate) fn opens(&self, reason: WindowReason, mut from: Timestamp) -> Option<Timestamp> {
         for _ in 0..MOST_OPENINGS {
-            let latest = self.0.iter().try_fold(from, |latest, policy| Some(latest.max(policy.opens(reason, from)?)))?;
+            let latest =
+                self.0.iter().try_fold(from, |latest, policy| Some(latest.max(policy.opens(reason, from)?)))?;
             if latest == from {
                 return Some(from);
             }

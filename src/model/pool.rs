@@ -118,7 +118,7 @@ pub struct Pool {
     pub startup_taints: Vec<Taint>,
     pub limits: Resources,
     pub disruption: DisruptionPolicy,
- pub policies: PoolPolicies,
+    pub policies: PoolPolicies,
     pub not_ready: Option<NotReady>,
     /// Its class's instance types, or those of a default class while that is missing or unresolved.
     pub catalog: Arc<Catalog>,

@@ -55,7 +55,8 @@ impl Replicas {
 
     fn combine(&mut self, other: Self, by: fn(usize, usize) -> usize) {
         let Self { live, ready, released } = *self;
-        *self = Self { live: by(live, other.live), ready: by(ready, other.ready), released: by(released, other.released) };
+        *self =
+            Self { live: by(live, other.live), ready: by(ready, other.ready), released: by(released, other.released) };
     }
 }
 

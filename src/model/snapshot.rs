@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{CapacityLimit, Deployments, Labels, Machine, MachineFacts, Ongoing, Outage, Pod, PodBudget, PodShape, Pool, Storage, Timestamp};
+use super::{
+    CapacityLimit, Deployments, Labels, Machine, MachineFacts, Ongoing, Outage, Pod, PodBudget, PodShape, Pool,
+    Storage, Timestamp,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policies {
@@ -27,7 +30,7 @@ pub struct Snapshot {
     pub namespaces: Arc<BTreeMap<String, Labels>>,
     pub pod_budgets: Vec<Arc<PodBudget>>,
     pub deployments: Arc<Deployments>,
-pub outages: Vec<Outage>,
+    pub outages: Vec<Outage>,
     pub ongoing: Ongoing,
 }
 

@@ -276,7 +276,7 @@ impl Sources {
             marked: true_condition(claim, lifecycle::DISRUPTION_REASON).is_some(),
             instance_terminating: true_condition(claim, condition::INSTANCE_TERMINATING).is_some(),
             at_risk_since: lifecycle::annotation(claim, keys::REBALANCE_RECOMMENDED).and_then(|time| time.parse().ok()),
-choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
+            choices: (stage == Stage::Planned).then(|| convert::selector_of(&claim.spec.requirements)),
         }
     }
 }

@@ -84,7 +84,9 @@ pub struct Store {
     assumed: BTreeMap<String, Arc<NodeClaim>>,
     /// The assumed claims whose request has not been answered yet.
     creating: BTreeSet<String>,
-    placements: Placements, evictions: evictions::Evictions, outage_log: OutageLog,
+    placements: Placements,
+    evictions: evictions::Evictions,
+    outage_log: OutageLog,
     deleted_pools: BTreeMap<String, (Timestamp, Pool)>,
     default_catalog: Arc<Catalog>,
     catalogs: BTreeMap<String, pools::ClassCatalog>,
@@ -100,7 +102,7 @@ pub struct Store {
     storage: Arc<Storage>,
     namespaces: Arc<BTreeMap<String, Labels>>,
     deployments: Arc<Deployments>,
-facts: Mutex<machines::FactsCache>,
+    facts: Mutex<machines::FactsCache>,
 }
 
 impl Store {
@@ -118,7 +120,8 @@ impl Store {
             blind_spots: BTreeMap::new(),
             assumed: BTreeMap::new(),
             creating: BTreeSet::new(),
-            placements: Placements::default(), evictions: evictions::Evictions::new(),
+            placements: Placements::default(),
+            evictions: evictions::Evictions::new(),
             outage_log: OutageLog::default(),
             deleted_pools: BTreeMap::new(),
             default_catalog,
@@ -132,7 +135,7 @@ impl Store {
             storage: Arc::default(),
             namespaces: Arc::default(),
             deployments: Arc::default(),
-facts: Mutex::default(),
+            facts: Mutex::default(),
         }
     }
 

@@ -11,7 +11,10 @@ use kube::ResourceExt;
 use super::{Mode, Store, Topics};
 use crate::{
     api::NodeClaim,
-    convert::{PoolRecord, lifecycle::{self, DISRUPTION_REASON, INITIALIZED}},
+    convert::{
+        PoolRecord,
+        lifecycle::{self, DISRUPTION_REASON, INITIALIZED},
+    },
     model::{
         DisruptionReason, Machine, MovePhase, MoveRecord, NotReady, Ongoing, Pause, Pod, Pool, Test, Timestamp,
         has_passed, keys,
@@ -87,7 +90,10 @@ impl Store {
             id: String::new(),
             pool: String::new(),
             reason: DisruptionReason::Underutilized,
-            renewal: None, surged: None, phase: MovePhase::CalledOff,
+            renewal: None,
+            revision: None,
+            surged: None,
+            phase: MovePhase::CalledOff,
             since: Timestamp::UNIX_EPOCH,
             detail: "it no longer holds, or another controller began it".to_owned(),
             claims,

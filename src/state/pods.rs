@@ -25,9 +25,9 @@ pub(super) struct PodIndex {
     /// The live pods of each DaemonSet.
     daemons: BTreeMap<Key, BTreeMap<Age, Arc<PodShape>>>,
     pub replicas: ReplicaCounts,
- /// How many pods have the note of a surge.
- pub surged: usize,
-/// By node, when a pod last came or went.
+    /// How many pods have the note of a surge.
+    pub surged: usize,
+    /// By node, when a pod last came or went.
     pub events: FxHashMap<String, Timestamp>,
 }
 
@@ -56,7 +56,9 @@ impl PodIndex {
             Arc::make_mut(pod).shape = Arc::clone(entry.key());
         }
         *entry.or_default() += 1;
-        let pod = Arc::clone(pod); self.replicas.add(&pod); self.surged += usize::from(pod.surge.is_some());
+        let pod = Arc::clone(pod);
+        self.replicas.add(&pod);
+        self.surged += usize::from(pod.surge.is_some());
         if let Some(owner) = daemon_set(&pod.shape).filter(|_| is_live(&pod)) {
             self.daemons.entry(owner).or_default().insert((pod.created, pod.name.clone()), Arc::clone(&pod.shape));
         }
@@ -69,7 +71,9 @@ impl PodIndex {
         }
     }
 
-    pub fn remove(&mut self, pod: &Pod) { self.replicas.remove(pod); self.surged -= usize::from(pod.surge.is_some());
+    pub fn remove(&mut self, pod: &Pod) {
+        self.replicas.remove(pod);
+        self.surged -= usize::from(pod.surge.is_some());
         if let hash_map::Entry::Occupied(mut users) = self.shapes.entry(Arc::clone(&pod.shape)) {
             *users.get_mut() -= 1;
             if *users.get() == 0 {

@@ -91,7 +91,8 @@ impl Store {
             .filter(|record| !observing || record.object.spec.replicas.is_none())
             .map(|record| {
                 let mut pool = record.pool.clone();
-                pool.catalog = self.catalog_or_default(&pool.class); pool.policies = self.policies_of(&pool.name);
+                pool.catalog = self.catalog_or_default(&pool.class);
+                pool.policies = self.policies_of(&pool.name);
                 if observing && record.readable {
                     pool.not_ready = reported_fault(record);
                 } else if pool.not_ready.is_none() {

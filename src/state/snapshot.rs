@@ -36,7 +36,7 @@ impl Store {
             namespaces: Arc::clone(&self.namespaces),
             pod_budgets,
             deployments: Arc::clone(&self.deployments),
-outages: self.current_outages(),
+            outages: self.current_outages(),
         }
     }
 

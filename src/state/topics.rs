@@ -19,7 +19,7 @@ impl Topics {
     /// A machine has been tainted for a move or deleted, or is back from a move.
     pub const DEPARTURES: Self = Self(1 << 5);
     /// A pool or a DisruptionPolicy.
-pub const POOLS: Self = Self(1 << 6);
+    pub const POOLS: Self = Self(1 << 6);
     /// The spec of a pool or a CapacityLimit.
     pub const LIMITS: Self = Self(1 << 7);
     /// A node class or its catalog.

@@ -18,7 +18,8 @@ const CLOCK_CHANGE: Duration = Duration::from_secs(3 * 3600);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     schedule: Cron,
-    duration: Duration, zone: TimeZone,
+    duration: Duration,
+    zone: TimeZone,
 }
 
 /// A schedule or a duration that cannot be read.

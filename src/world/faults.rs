@@ -10,7 +10,10 @@ use super::{
     api::{NODES, Objects},
     link::{Link, Mishap, Service},
 };
-use crate::model::{CapacityType, OutageScope, Timestamp};
+use crate::{
+    cloud::NoticeKind,
+    model::{CapacityType, OutageScope, Timestamp},
+};
 
 /// How long the API server is away for a restore.
 const RESTORE_TIME: Duration = Duration::from_secs(15);
@@ -34,6 +37,10 @@ pub enum Fault {
         node: Option<String>,
     },
     SpotNotice {
+        node: Option<String>,
+    },
+    /// The cloud warns that a spot instance is at risk, and leaves it running.
+    Rebalance {
         node: Option<String>,
     },
     InstanceDies {
@@ -89,6 +96,8 @@ pub struct Faults {
     pub restored: Option<Timestamp>,
     /// When the last fault ended, or will.
     pub calm_from: Timestamp,
+    /// The same, of those that can make the controller's view late.
+    pub clear_from: Timestamp,
 }
 
 impl Faults {
@@ -166,6 +175,10 @@ impl World {
                     self.take_back(&name, warns);
                 }
             }
+            Fault::Rebalance { node } => {
+                let name = self.victim(node, true);
+                self.notify(NoticeKind::RebalanceRecommendation, &name);
+            }
             Fault::DeleteNode { node } => {
                 let name = self.victim(node, false);
                 self.delete(&Key::new(NODES, "", &name), None).ok();
@@ -184,6 +197,16 @@ impl World {
             Fault::Handover {} | Fault::Partition {} => {}
         }
         self.faults.calm_from = self.faults.calm_from.max(end);
+        if matches!(
+            fault,
+            Fault::ApiErrors { .. }
+                | Fault::LateWatches { .. }
+                | Fault::BrokenWatches { .. }
+                | Fault::EtcdRestore {}
+                | Fault::Partition {}
+        ) {
+            self.faults.clear_from = self.faults.clear_from.max(end);
+        }
     }
 
     fn victim(&mut self, named: &Option<String>, must_be_spot: bool) -> String {

@@ -143,13 +143,13 @@ impl World {
         }
         self.tally.evictions += 1;
         self.timeline.note(format!("{pod} is evicted from {}", pod.node.as_deref().unwrap_or_default()));
-        match &pod.owner {
+        match &pod.workload {
             Some(job) if job.plural == "jobs" => {
                 self.tally.lost_work +=
                     time(&pod.object["status"]["startTime"]).map(|start| self.clock.since(start)).unwrap_or_default()
             }
             Some(owner)
-                if pod.is_ready && !self.index.owned_by(owner).any(|other| other.is_ready && other.key != pod.key) =>
+                if pod.is_ready && !self.index.pods_of(owner).any(|other| other.is_ready && other.key != pod.key) =>
             {
                 self.tally.down.entry(owner.clone()).or_insert(self.clock.now());
             }
@@ -159,7 +159,7 @@ impl World {
 
     /// Ends the outage of a workload that is ready again, or wants no pod.
     pub(super) fn count_workload(&mut self, key: &Key) {
-        let live = || self.index.owned_by(key).filter(|pod| pod.is_live());
+        let live = || self.index.pods_of(key).filter(|pod| pod.is_live());
         let is_unwanted = self.objects.get(key).is_none_or(|workload| workload["spec"]["replicas"] == 0);
         if self.tally.down.contains_key(key) && (is_unwanted || live().any(|pod| pod.is_ready)) {
             self.tally.outage += self.tally.down.remove(key).map(|since| self.clock.since(since)).unwrap_or_default();

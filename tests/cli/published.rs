@@ -33,7 +33,9 @@ fn the_published_crds_are_those_of_the_types() {
 #[test]
 fn every_example_plans() {
     for path in files_in("examples") {
-        let plan = finish(Desk::new().command("plan -o json").arg(&path)).json();
+        // A policy has no pool of its own.
+        let beside = path.ends_with("production.yaml").then(|| repository().join("examples/eks.yaml"));
+        let plan = finish(Desk::new().command("plan -o json").arg(&path).args(beside)).json();
         assert_ne!(plan["nodePools"], json!([]), "{}", path.display());
         assert_eq!(plan["warnings"], json!([]), "{}", path.display());
     }

@@ -1,6 +1,8 @@
 //! Giving nodes back: within every budget, for a cause that is told truly, and never at a protected pod's expense.
 
 mod history;
+mod policies;
+mod surge;
 
 use std::time::Duration;
 
@@ -19,7 +21,11 @@ const PDB_BLOCKED: &str = "karpenter_pdb_blocked_nodes";
 
 /// With short timers, and no lease to wait out after a kill.
 fn start(cluster: &Cluster) -> Controller {
-    let launch = cluster.controller().env("DISABLE_LEADER_ELECTION", "true");
+    start_with(cluster, "surge.enabled=false")
+}
+
+fn start_with(cluster: &Cluster, value: &str) -> Controller {
+    let launch = cluster.controller().set(value).env("DISABLE_LEADER_ELECTION", "true");
     launch.env("DISRUPTION_INTERVAL", "500ms").env("CONSOLIDATION_VALIDATION_DELAY", "500ms").start()
 }
 
@@ -64,8 +70,27 @@ fn home_of(cluster: &Cluster, app: &str) -> [String; 3] {
 }
 
 fn why_node(cluster: &Cluster, node: &str) -> String {
+    ask(cluster, &format!("why node/{node}"))
+}
+
+fn ask(cluster: &Cluster, question: &str) -> String {
     let mut command = cluster.headroom(&cluster.path("kubeconfig"));
-    run(command.args(["why", &format!("node/{node}"), "--catalog"]).arg(cluster.path("catalog.json")))
+    run(command.args(question.split(' ')).arg("--catalog").arg(cluster.path("catalog.json")))
+}
+
+fn order(cluster: &Cluster, command: &str) -> String {
+    run(cluster.headroom(&cluster.path("kubeconfig")).args(command.split(' ')))
+}
+
+fn relabel(cluster: &Cluster, pool: &str, labels: &str) {
+    cluster.patch("NodePool", pool, format!("spec: {{template: {{metadata: {{labels: {{{labels}}}}}}}}}"));
+}
+
+/// Returns its message.
+#[track_caller]
+fn await_condition(cluster: &Cluster, kind: &str, name: &str, type_: &str, status: &str) -> String {
+    eventually_eq(type_, PATIENCE, status, || condition(&cluster.get(kind, name), type_)["status"].take());
+    text(&condition(&cluster.get(kind, name), type_)["message"]).to_owned()
 }
 
 /// Waits for the claim to go, and checks that the log, its event and the metric agree on why.
@@ -242,8 +267,12 @@ fn a_consolidation_is_called_off_by_a_new_leader_spares_a_late_pod_and_then_sett
     assert_removed(&cluster, &controller, &claim, "underutilized", "with m.small");
     let settled = home_of(&cluster, "web");
 
-    // A new process has no pause to sit out, so only the saving can keep it from another move.
+    // With no pause or rest to sit out, only the saving can keep a new process from another move.
+    eventually("the move is over", PATIENCE, || {
+        !cluster.get("NodePool", "main")["metadata"]["annotations"].to_string().contains("sh/move.")
+    });
     controller.stop();
+    cluster.patch("NodePool", "main", "metadata: {annotations: {headroom.sh/move-history: null}}");
     let controller = start(&cluster);
     controller.await_metric("karpenter_voluntary_disruption_eligible_nodes", &[("reason", "underutilized")], 1.0);
     stays(Duration::from_secs(3), || controller.lines("disrupting node(s)").is_empty());

@@ -112,6 +112,8 @@ fn the_checker_sees_a_pod_that_only_the_order_of_evictions_strands() {
         evictions: 2,
         saving: cluster.machines[0].facts.price.unwrap(),
         ceiling: None,
+        renewal: None,
+        goes_next: Vec::new(),
     };
     assert_eq!(checker::moves::faults(&cluster, &together, 0), [""; 0]);
     cluster.pod_budgets = vec![one_at_a_time("web")];

@@ -5,12 +5,18 @@ use serde_json::{Value, json};
 
 use crate::{
     catalog::VARIED,
-    manifests::{capacity_limit, class, deployment, merged, pod, pool},
+    manifests::{capacity_limit, class, deployment, merged, pod, policy, pool},
     script::Script,
 };
 
 const LIFE: u32 = 1_800;
 const STARTUP_TAINT: &str = "example.com/agent-not-ready";
+
+const BREAKS_PODS: &str = "sim.headroom.sh/breaks-pods";
+
+fn breaks_pods(does: bool) -> String {
+    format!("template: {{metadata: {{labels: {{{BREAKS_PODS}: '{does}'}}}}}}")
+}
 
 struct Generator {
     random: Rng,
@@ -43,7 +49,7 @@ pub fn life(seed: u64) -> Script {
         if is_change { generator.change() } else { generator.fault(now) }
     }
     generator.script.at(now.max(LIFE.into()));
-    generator.stop_expiring();
+    generator.mend_pools();
     generator.script
 }
 
@@ -75,6 +81,9 @@ impl Generator {
         }
         if self.chance(30) {
             self.capacity_limit();
+        }
+        if self.chance(50) {
+            self.policy();
         }
         for _ in 0..self.random.usize(1..6) {
             self.workload();
@@ -168,6 +177,29 @@ impl Generator {
         self.script.apply(capacity_limit("cap", &format!("{{limits: {limits}, nodeSelector: {selector}}}")));
     }
 
+    fn policy(&mut self) {
+        let mut spec = Vec::new();
+        for (percent, fields) in [
+            (20, "nodePoolSelector: {matchLabels: {karpenter.sh/nodepool: main}}"),
+            (
+                25,
+                "windows: [{reasons: [Drifted, Expired], schedule: '*/12 * * * *', duration: 5m, timeZone: Asia/Kathmandu}]",
+            ),
+            (10, "windows: [{schedule: '*/6 * * * *', duration: 3m}]"),
+            (50, self.pick(&["rollout: {canary: 1, soak: 3m}", "rollout: {canary: 2, soak: 10m}"])),
+            (50, "expiry: {lead: 10m}"),
+            (70, self.pick(&["surge: WhenNeeded", "surge: WhenNeeded", "surge: Always"])),
+            (35, "podCooldown: 12m"),
+            (50, "jobs: Finish"),
+            (50, "undersizedNodes: Replace"),
+            (50, "spotRebalance: Replace"),
+        ] {
+            spec.extend(self.chance(percent).then_some(fields));
+        }
+        let name = self.pick(&["careful", "careful", "cautious"]);
+        self.script.apply(policy(name, &spec.join("\n---\n")));
+    }
+
     fn pod_template(&mut self, name: &str) -> Value {
         let own = format!("labelSelector: {{matchLabels: {{app: {name}}}}}");
         let mut spec = Vec::new();
@@ -243,7 +275,7 @@ impl Generator {
         let (workload, pool) = (self.random.usize(..self.workloads.len()), self.random.usize(..self.pools.len()));
         let [kind, name] = [&self.workloads[workload]["kind"], &self.workloads[workload]["metadata"]["name"]]
             .map(|text| text.as_str().unwrap().to_owned());
-        match self.random.u8(..100) {
+        match self.random.u8(..118) {
             0..30 => {
                 self.script.scale(&kind, &name, self.random.usize(..if kind == "Deployment" { 14 } else { 4 }));
             }
@@ -289,7 +321,11 @@ impl Generator {
             97..99 => {
                 self.script.delete("NodePool", self.pools[pool]["metadata"]["name"].as_str().unwrap());
             }
-            _ => self.daemon_set(),
+            99..103 => self.daemon_set(),
+            103..108 => drop(self.script.pause(self.random.i64(30..900))),
+            108..111 => drop(self.script.resume(self.random.bool())),
+            111..115 => self.policy(),
+            _ => self.edit_pool(pool, &breaks_pods(true)),
         }
     }
 
@@ -299,9 +335,12 @@ impl Generator {
         self.script.apply(pool.clone());
     }
 
-    /// Nodes that go on expiring never come to rest.
-    fn stop_expiring(&mut self) {
+    /// Nodes that go on expiring never come to rest, and nor do moves to nodes on which no pod becomes ready.
+    fn mend_pools(&mut self) {
         for index in 0..self.pools.len() {
+            if self.pools[index]["spec"]["template"]["metadata"]["labels"][BREAKS_PODS].is_string() {
+                self.edit_pool(index, &breaks_pods(false));
+            }
             if self.pools[index]["spec"]["template"]["spec"]["expireAfter"].is_string() {
                 self.edit_pool(index, "template: {spec: {expireAfter: Never}}");
             }
@@ -317,7 +356,8 @@ impl Generator {
             0..9 => ("shortage", format!("seconds: {seconds}, {scope}")),
             9..17 => ("neverJoin", format!("seconds: {seconds}")),
             17..24 => ("notReady", format!("seconds: {seconds}")),
-            24..32 => ("spotNotice", String::new()),
+            24..30 => ("spotNotice", String::new()),
+            30..32 => ("rebalance", String::new()),
             32..35 => ("instanceDies", String::new()),
             35..39 => ("deleteNode", String::new()),
             39..50 => ("apiErrors", format!("seconds: {seconds}, percent: {percent}")),

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use headroom::{
-    model::Catalog,
+    model::{Catalog, Timestamp},
     world::{self, Options, Recording, Report},
 };
 use serde_json::{Value, json};
 
-use crate::manifests::{class, merged};
+use crate::manifests::{class, merged, policy};
 
+/// Of every replay, in Unix seconds: Monday 4 January 2027.
+const START: i64 = 1_799_020_800;
 const SHORT_TIMELINE: usize = 60;
 
 #[derive(Clone)]
@@ -48,6 +50,20 @@ impl Script {
 
     pub fn delete(&mut self, kind: &str, name: &str) -> &mut Self {
         self.push("delete", json!({ "kind": kind, "name": name }))
+    }
+
+    /// As `headroom pause` does.
+    pub fn pause(&mut self, seconds: i64) -> &mut Self {
+        let until = Timestamp::from_second(START + self.now as i64 + seconds).unwrap();
+        self.apply(policy("paused", &format!("pausedUntil: '{until}'")))
+    }
+
+    /// As `headroom resume` does.
+    pub fn resume(&mut self, retry: bool) -> &mut Self {
+        let request = json!({ "id": self.now.to_string(), "nodePools": [], "retry": retry }).to_string();
+        let mut paused = policy("paused", "");
+        paused["metadata"]["annotations"] = json!({ "headroom.sh/resume": request });
+        self.apply(paused)
     }
 
     /// `fields` is YAML.

@@ -81,6 +81,44 @@ groups:
           summary: PodDisruptionBudget {{ $labels.namespace }}/{{ $labels.pdb }} holds up the {{ $labels.stage }} of {{ $value }} node(s).
           runbook: docs/runbook.md#headroombudgetholdsnodes
 
+      - alert: HeadroomRollHalted
+        expr: max by (nodepool) (karpenter_nodepools_roll_halted) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: The roll of nodepool {{ $labels.nodepool }} has halted.
+          runbook: docs/runbook.md#headroomrollhalted
+
+      - alert: HeadroomRollStalled
+        # The gauge is 0 outside a window, so a roll has an hour to get going when one opens.
+        expr: max by (nodepool) (karpenter_nodepools_roll_stalled) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: No drifted node of nodepool {{ $labels.nodepool }} has gone for two hours.
+          runbook: docs/runbook.md#headroomrollstalled
+
+      - alert: HeadroomPausedTooLong
+        expr: max by (nodepool) (karpenter_nodepools_paused_seconds) > 86400
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodepool {{ $labels.nodepool }} has been paused for {{ $value | humanizeDuration }}.
+          runbook: docs/runbook.md#headroompausedtoolong
+
+      - alert: HeadroomManyEvictions
+        # A roll or a scale-down evicts many pods too, but not for hours on end.
+        expr: sum by (nodepool, cause) (increase(karpenter_pods_evicted_total[1h])) > 200
+        for: 3h
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodepool {{ $labels.nodepool }} keeps evicting pods ({{ $labels.cause }}), {{ $value | printf "%.0f" }} in the last hour.
+          runbook: docs/runbook.md#headroommanyevictions
+
       - alert: HeadroomDown
         # Only a leader exports these, so this holds for any job name, and while only standbys run.
         expr: absent(karpenter_scheduler_last_pass_timestamp_seconds or karpenter_observer_last_pass_timestamp_seconds)

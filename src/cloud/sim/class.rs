@@ -1,5 +1,6 @@
 //! What a node class resolves to in the simulated cloud, and the failures that its annotations ask for.
 
+use crate::model::Labels;
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
@@ -163,4 +164,9 @@ pub(super) mod tests {
         class.spec.ami_selector_terms.push(AmiSelectorTerm { id: Some("ami-1".to_owned()), ..Default::default() });
         assert_ne!(status(&class, subnets(&catalog), later).amis, first.amis);
     }
+}
+
+/// Whether a node's labels say that pods run on it and never become Ready, as on a bad image.
+pub fn breaks_pods(labels: &Labels) -> bool {
+    labels.get("sim.headroom.sh/breaks-pods").is_some_and(|value| value == "true")
 }

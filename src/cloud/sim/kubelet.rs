@@ -23,7 +23,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{sync::Notify, time};
 
-use super::instance;
+use super::{class, instance};
 use crate::model::Timestamp;
 
 /// The node lifecycle controller gives up on a node after 40 to 50 seconds without a renewal.
@@ -91,6 +91,7 @@ struct RunningNode {
     uid: String,
     /// Its lease ran out, as it does while no controller runs.
     given_up: bool,
+    breaks_pods: bool,
 }
 
 struct Kubelets {
@@ -139,7 +140,14 @@ impl Kubelets {
             Event::Apply(node) | Event::InitApply(node) if !instance::is_terminated(&node.metadata) => {
                 let mut conditions = node.status.conditions.iter().flatten();
                 let given_up = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown");
-                nodes.insert(node.name_any(), RunningNode { uid: node.uid().unwrap_or_default(), given_up });
+                nodes.insert(
+                    node.name_any(),
+                    RunningNode {
+                        uid: node.uid().unwrap_or_default(),
+                        given_up,
+                        breaks_pods: class::breaks_pods(node.labels()),
+                    },
+                );
             }
             Event::Apply(node) | Event::InitApply(node) | Event::Delete(node) => {
                 nodes.remove(&node.name_any());
@@ -241,8 +249,10 @@ impl Kubelets {
 
     async fn mark_ready(&self, pod: &SlimPod) -> Result<(), kube::Error> {
         let now = Time(Timestamp::now());
+        let is_broken = self.nodes.lock().get(&pod.spec.node_name).is_some_and(|node| node.breaks_pods);
+        let holds = |name| if is_broken && name == "Ready" { "False" } else { "True" };
         let conditions = ["Initialized", "ContainersReady", "Ready"]
-            .map(|name| json!({"type": name, "status": "True", "lastTransitionTime": now}));
+            .map(|name| json!({"type": name, "status": holds(name), "lastTransitionTime": now}));
         let mut status = json!({"phase": "Running", "conditions": conditions});
         if pod.status.phase == "Pending" {
             let state = json!({"running": {"startedAt": now}});

@@ -80,10 +80,17 @@ impl Drain {
         let uids: BTreeSet<_> = turn.iter().map(|(pod, _)| pod.uid.as_str()).collect();
         self.asked.retain(|uid, _| uids.contains(uid.as_str()));
 
-        let mut requests = Vec::new();
+        let (mut requests, mut spared) = (Vec::new(), Vec::new());
         for &(pod, grace) in &turn {
-            if self.asked.get(&pod.uid).is_none_or(|asked| asked.is_due(grace.is_some())) {
-                requests.push(ask(env, pod, grace, removal));
+            let asked = self.asked.get(&pod.uid);
+            // Under one lock, so that no two drains each count on the other's pod.
+            let mut store = env.store();
+            let may_stay = grace.is_none() && asked.is_none_or(|asked| asked.answer != Answer::Leaving);
+            if may_stay && removal.cause.spares_last_ready() && store.is_last_ready(pod, env.now()) {
+                spared.push(PodBlock::LastReady(pod.clone()));
+            } else if asked.is_none_or(|asked| asked.is_due(grace.is_some())) {
+                store.begin_eviction(pod, env.now());
+                requests.push(ask(env, node, pod, grace, removal));
             }
         }
         let answers: Vec<_> = stream::iter(requests).buffer_unordered(CONCURRENCY).collect().await;
@@ -104,6 +111,7 @@ impl Drain {
                 _ => {}
             }
         }
+        progress.blocks.extend(spared);
         progress
     }
 }
@@ -125,7 +133,7 @@ impl Asked {
 }
 
 /// Evicts the pod or, given a grace period, deletes it. Returns its uid with the answer.
-async fn ask(env: &Env, pod: &Pod, grace: Option<u32>, removal: &Removal) -> (String, Answer) {
+async fn ask(env: &Env, node: &NodeRecord, pod: &Pod, grace: Option<u32>, removal: &Removal) -> (String, Answer) {
     let (namespace, cause) = (pod.shape.namespace.as_str(), explain::removal_message(removal));
     let (reply, event, message) = if grace.is_some() {
         let reply = env.cluster.delete(Kind::Pod, namespace, &pod.name, &pod.uid, grace).await;
@@ -140,12 +148,15 @@ async fn ask(env: &Env, pod: &Pod, grace: Option<u32>, removal: &Removal) -> (St
     let answer = match reply {
         Ok(()) => {
             if pod.deletion.is_none() {
-                env.metrics.pod_drained(removal.cause.as_str());
+                env.metrics.pod_drained(removal.cause.as_str(), &node.labels, pod.shape.is_daemon());
                 env.cluster.event(Subject::pod(pod), false, event, message);
             }
             Answer::Leaving
         }
         Err(error) => {
+            if matches!(error.code(), Some(403 | 429)) {
+                env.store().cancel_eviction(pod);
+            }
             let mut budgets = env.store().pod_budgets();
             budgets.retain(|budget| grace.is_none() && budget.covers(&pod.shape));
             interpret(error.code(), budgets).unwrap_or_else(|| Answer::Failed(error.to_string()))

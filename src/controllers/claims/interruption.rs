@@ -17,7 +17,10 @@ use crate::{
     cloud::{Notice, NoticeKind, Refusal},
     cluster::ApiError,
     controllers::runtime::Env,
-    convert::{Kind, lifecycle::{self, DRAINED}},
+    convert::{
+        Kind,
+        lifecycle::{self, DRAINED},
+    },
     model::{CapacityType, Cause, Outage, OutageKind, OutageScope, Removal, keys},
     telemetry::{Phase, Repeats},
 };
@@ -122,7 +125,9 @@ async fn react(env: &Env, claim: &NodeClaim, meaning: &Meaning) -> Result<(), Ap
     for about in subjects(Some(claim), node.as_deref()) {
         env.cluster.event(about, meaning.ends_instance, meaning.event, meaning.detail.to_owned());
     }
-    if !meaning.ends_instance { return note_risk(env, claim).await; }
+    if !meaning.ends_instance {
+        return note_risk(env, claim).await;
+    }
     let removal = Removal { cause: Cause::Interrupted, detail: meaning.detail.to_owned() };
     if !lifecycle::is_deleting(claim) {
         return writes::remove(env, claim, removal).await;

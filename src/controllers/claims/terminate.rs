@@ -3,6 +3,7 @@
 mod emptying;
 mod ending;
 mod holds;
+mod pause;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -14,7 +14,7 @@ use crate::{
     controllers::runtime::Env,
     convert::{
         Kind, NodeRecord,
-        lifecycle::{self, DRIFTED, INITIALIZED, LAUNCHED, REGISTERED},
+        lifecycle::{self, INITIALIZED, LAUNCHED, REGISTERED},
     },
     model::{Cause, OutageKind, OutageScope, Removal, Timestamp, keys},
     scheduling::NewNode,
@@ -51,11 +51,10 @@ impl<'a> Assumed<'a> {
         let mut store = env.store();
         store.set_creating(&claim.name_any(), true);
         store.assume_claim(claim.clone(), env.now());
-        let is_drifted = |name: &str| store.claim(name).is_some_and(|old| lifecycle::has_reached(old, DRIFTED));
+        let begun = || store.moves().into_iter().find(|record| record.replacements.contains(&claim.name_any()));
         let origin = match lifecycle::replaced(&claim).next() {
             None => ("provisioner", "provisioned"),
-            _ if lifecycle::replaced(&claim).any(is_drifted) => ("disruption", Cause::Drifted.as_str()),
-            _ => ("disruption", Cause::Underutilized.as_str()),
+            Some(_) => ("disruption", begun().map_or(Cause::Underutilized, |record| record.cause()).as_str()),
         };
         Self { env, node, claim, origin }
     }

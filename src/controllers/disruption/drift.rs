@@ -199,7 +199,8 @@ fn survey(view: View, listing: &Listing) -> Vec<(Arc<NodeClaim>, Work)> {
     let work = view.claims.iter().filter_map(|(claim, facts, pod_event)| {
         let about = facts.claim.as_ref()?;
         let pool = snapshot.pool(lifecycle::pool(claim));
-        if about.expiry().is_some_and(|expiry| expiry <= snapshot.now) {
+        let is_paused = pool.is_some_and(|pool| pool.policies.pausing(snapshot.now).is_some());
+        if !is_paused && about.expiry().is_some_and(|expiry| expiry <= snapshot.now) {
             return Some((Arc::clone(claim), Work::Expire));
         }
         let (pool, status) = (pool?, claim.status.as_ref()?);

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{CONTROLLER, marks, records};
 use crate::{
     api::NodeClaim,
-    cluster::ApiError,
+    cluster::{ApiError, Subject},
     controllers::{
         claims::{
             spec,
@@ -18,7 +18,7 @@ use crate::{
         },
         runtime::{Env, Error},
     },
-    disruption::{self, BudgetUse, Held, Move, Pass},
+    disruption::{self, BudgetUse, Held, Milestone, Move, Note, Pass},
     explain,
     model::{Cause, DisruptionReason, MoveRecord, Snapshot, Timestamp},
     state::Topics,
@@ -77,17 +77,33 @@ async fn rest(env: &Env, longest: Duration) {
 async fn look(env: &Env, snapshot: Snapshot) -> Option<Vec<Move>> {
     let (options, started) = (env.settings.consolidation(), Instant::now());
     let found = env.seam().compute(snapshot.size() * WEIGHINGS, move || {
-        (disruption::find_moves(&snapshot, &options), disruption::budget_use(&snapshot))
+        (disruption::find_moves(&snapshot, &options), disruption::budget_use(&snapshot), snapshot)
     });
     let found = found
         .await
         .inspect_err(|error| tracing::error!(controller = CONTROLLER, reason = "Panic", %error, "planning failed"));
     env.metrics.reconciled(CONTROLLER, started.elapsed(), found.is_ok());
-    let (pass, budgets) = found.ok()?;
+    let (pass, budgets, snapshot) = found.ok()?;
     env.metrics.disruption_evaluated(started.elapsed());
     env.metrics.set_disruption(gauges(&pass, &budgets));
     pass.held.iter().for_each(|held| announce(env, held));
-    Some(pass.moves)
+    announce_undersized(env, &snapshot);
+    // A taint only steers, so the moves go on without it. With none to begin, the pass is made again.
+    let tainted = marks::change_taints(env, pass.taints).await;
+    let tainted =
+        tainted.inspect_err(|error| tracing::warn!(controller = CONTROLLER, %error, "could not taint a node"));
+    (tainted.is_ok() || !pass.moves.is_empty()).then_some(pass.moves)
+}
+
+fn announce_undersized(env: &Env, snapshot: &Snapshot) {
+    for machine in snapshot.machines.iter().filter(|machine| machine.facts.pool().is_some()) {
+        if let Some(pod) = disruption::turned_away(snapshot, machine)
+            && let Some(node) = env.store().node(&machine.facts.name).cloned()
+        {
+            let message = explain::note_message(&Note::Undersized(pod.clone()));
+            env.cluster.event(Subject::node(&node), true, "Undersized", message);
+        }
+    }
 }
 
 /// One at a time, so that each is checked against the budgets and room that those before it have left.
@@ -125,8 +141,9 @@ async fn begin(env: &Env, planned: Move) -> Result<(), Error> {
     // Only replacements spend room under a limit, and the taints that free it come first.
     let spending = (!claims.is_empty()).then_some(spending);
     let patience = if spending.is_some() { LONGEST_MARKING } else { env.settings.launch_timeout };
-    let marked =
-        timeout(patience, store_and_mark(env, &record, &found)).await.unwrap_or(Err(ApiError::TimedOut(patience)));
+    let marked = timeout(patience, store_and_mark(env, &snapshot, &record, &found))
+        .await
+        .unwrap_or(Err(ApiError::TimedOut(patience)));
     let assumed = found.replacements.iter().zip(claims).filter(|_| matches!(marked, Ok(true)));
     let creations: Vec<_> = assumed.map(|(node, claim)| Assumed::new(env, claim, node).create()).collect();
     drop(spending);
@@ -135,7 +152,7 @@ async fn begin(env: &Env, planned: Move) -> Result<(), Error> {
     let stored = env.store().moves().into_iter().find(|stored| stored.id == record.id);
     match (failure, stored) {
         (Some(error), Some(stored)) if !record.replacements.is_empty() => {
-            Ok(records::call_off(env, &stored, &error.to_string(), true).await?)
+            Ok(records::call_off(env, &stored, &error.to_string(), true, None).await?)
         }
         (failure, _) => failure.map_or(Ok(()), |error| Err(error.into())),
     }
@@ -151,13 +168,13 @@ fn replacements(env: &Env, found: &Move) -> Option<Vec<NodeClaim>> {
     claims.collect()
 }
 
-async fn store_and_mark(env: &Env, record: &MoveRecord, found: &Move) -> Result<bool, ApiError> {
-    if !records::write(env, None, Some(record), None).await? {
+async fn store_and_mark(env: &Env, snapshot: &Snapshot, record: &MoveRecord, found: &Move) -> Result<bool, ApiError> {
+    if !records::write(env, None, Some(record), None, Some((snapshot, Milestone::Begun))).await? {
         return Ok(false);
     }
     env.metrics.disruption_decided(records::labels(record));
     records::span(env, &record.claims).in_scope(|| {
-        let reason = Cause::from(record.reason).as_str();
+        let reason = record.cause().as_str();
         tracing::info!(reason, pods = found.evictions, detail = record.detail, "disrupting node(s)");
     });
     marks::mark(env, record, &record.claims).await.map(|()| true)

@@ -23,7 +23,8 @@ use crate::{
         Kind, NodeRecord,
         lifecycle::{self, DISRUPTION_REASON, DRIFTED},
     },
-    model::{Cause, DisruptionReason, MoveRecord, Removal, keys},
+    disruption::TaintChange,
+    model::{Cause, DisruptionReason, Effect, MoveRecord, Removal, Renewal, Taint, keys},
 };
 
 const CONCURRENCY: usize = 20;
@@ -96,10 +97,11 @@ pub async fn unmark(env: &Env, record: &MoveRecord, names: &[String]) -> Result<
 /// Deletes the machines that a move is there to remove.
 pub async fn remove(env: &Env, record: &MoveRecord, names: &[String]) -> Result<(), ApiError> {
     let remove = |claim: Arc<NodeClaim>, _| async move {
-        let drift = condition::find(lifecycle::conditions(&claim), DRIFTED)
-            .filter(|_| record.reason == DisruptionReason::Drifted);
+        let drift = condition::find(lifecycle::conditions(&claim), DRIFTED).filter(|_| {
+            record.reason == DisruptionReason::Drifted && record.renewal.is_none_or(|why| why == Renewal::Drifted)
+        });
         let detail = drift.map_or(&record.detail, |drift| &drift.message).clone();
-        writes::remove(env, &claim, Removal { cause: record.reason.into(), detail }).await
+        writes::remove(env, &claim, Removal { cause: record.cause(), detail }).await
     };
     for_all(env, names, remove).await
 }
@@ -122,4 +124,25 @@ pub async fn open(env: &Env, names: &[String]) -> Result<(), ApiError> {
         env.cluster.patch(Kind::NodeClaim, "", &claim.name_any(), &patch).await.map(drop)
     };
     for_all(env, names, open).await
+}
+
+/// Runs every change to its end, and returns the first error.
+pub async fn change_taints(env: &Env, changes: Vec<TaintChange>) -> Result<(), ApiError> {
+    let change = |TaintChange { node, goes_next, finishes_jobs }: TaintChange| async move {
+        let Some(node) = env.store().node(&node).cloned() else { return Ok(()) };
+        let own = [
+            (Taint::new(keys::GOES_NEXT_TAINT, Effect::PreferNoSchedule), goes_next),
+            (Taint::new(keys::FINISHING_JOBS_TAINT, Effect::NoSchedule), finishes_jobs),
+        ];
+        nodes::set_taints(env, &node, &own).await?;
+        if finishes_jobs && !node.has_taint(keys::FINISHING_JOBS_TAINT) {
+            tracing::info!(
+                controller = CONTROLLER,
+                node = node.name,
+                "the node takes no new pods until its Jobs finish"
+            );
+        }
+        Ok(())
+    };
+    stream::iter(changes).map(change).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
 }

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::{
     CONTROLLER, marks,
     records::{self, Strike},
+    surge,
 };
 use crate::{
     controllers::{
@@ -22,9 +23,9 @@ use crate::{
             workers::{self, Alarm},
         },
     },
-    disruption::{self, Circumstances, Step},
+    disruption::{self, Blocker, Circumstances, Milestone, Step},
     explain,
-    model::{MovePhase, MoveRecord},
+    model::{MovePhase, MoveRecord, Snapshot},
     state::{Store, Topics},
 };
 
@@ -51,8 +52,10 @@ pub async fn run(env: Arc<Env>) {
         let mut due = Vec::new();
         if !store.moves().is_empty() {
             let snapshot = store.snapshot(alarm.now);
-            for record in &snapshot.ongoing.moves {
-                match disruption::next_step(&snapshot, record, &circumstances(&env, false)) {
+            for (record, step) in
+                snapshot.ongoing.moves.iter().zip(disruption::next_steps(&snapshot, &circumstances(&env, false)))
+            {
+                match step {
                     Step::Wait(until) => until.into_iter().for_each(|until| alarm.at(until)),
                     _ => due.push(record.id.clone()),
                 }
@@ -75,7 +78,11 @@ fn circumstances(env: &Env, knows_every_pod: bool) -> Circumstances {
 }
 
 /// `None` if the view is stale, or the move is over.
-async fn decide(env: &Env, id: &str, knows_every_pod: bool) -> Result<Option<(Arc<MoveRecord>, Step)>, Error> {
+async fn decide(
+    env: &Env,
+    id: &str,
+    knows_every_pod: bool,
+) -> Result<Option<(Arc<MoveRecord>, Step, Snapshot)>, Error> {
     // A move that is being begun is stored before its replacements are assumed.
     let spending = env.cluster.spending().await;
     let Some(snapshot) = env.fresh_snapshot() else { return Ok(None) };
@@ -84,7 +91,7 @@ async fn decide(env: &Env, id: &str, knows_every_pod: bool) -> Result<Option<(Ar
     let circumstances = circumstances(env, knows_every_pod);
     let decision = env.seam().compute(snapshot.size(), move || {
         let step = disruption::next_step(&snapshot, &record, &circumstances);
-        (record, step)
+        (record, step, snapshot)
     });
     Ok(Some(decision.await?))
 }
@@ -92,7 +99,7 @@ async fn decide(env: &Env, id: &str, knows_every_pod: bool) -> Result<Option<(Ar
 async fn advance(env: Arc<Env>, listings: Arc<Listings>, id: String) -> Result<Duration, Error> {
     let env = env.as_ref();
     let mut decision = decide(env, &id, false).await?;
-    if let Some((record, Step::RollCall)) = &decision {
+    if let Some((record, Step::RollCall, _)) = &decision {
         let mut listing = listings.lock().remove(&id).unwrap_or_default();
         let is_complete = listing.take_roll(env, record).await;
         if !matches!(is_complete, Ok(true)) {
@@ -101,7 +108,7 @@ async fn advance(env: Arc<Env>, listings: Arc<Listings>, id: String) -> Result<D
         }
         decision = decide(env, &id, true).await?;
     }
-    let Some((record, step)) = decision else { return Ok(RETRY) };
+    let Some((record, step, snapshot)) = decision else { return Ok(RETRY) };
     let record = record.as_ref();
     match step {
         Step::Wait(_) | Step::RollCall => {}
@@ -109,21 +116,32 @@ async fn advance(env: Arc<Env>, listings: Arc<Listings>, id: String) -> Result<D
         // The machines that have dropped out are in no record from here on, which has them unmarked.
         Step::Commit(claims) => {
             let committed = MoveRecord { phase: MovePhase::Committed, since: env.now(), claims, ..record.clone() };
-            records::write(env, Some(record), Some(&committed), None).await?;
+            let milestone = (record.phase != MovePhase::Committed).then_some((&snapshot, Milestone::Committed));
+            records::write(env, Some(record), Some(&committed), None, milestone).await?;
             return Ok(Duration::ZERO);
         }
+        Step::BeginSurge => {
+            let surging =
+                MoveRecord { phase: MovePhase::Surging, since: env.now(), surged: Some(env.now()), ..record.clone() };
+            records::write(env, Some(record), Some(&surging), None, None).await?;
+            return Ok(Duration::ZERO);
+        }
+        Step::Release(pods) => surge::release(env, &pods).await?,
         Step::Remove(names) => marks::remove(env, record, &names).await?,
         Step::Open(names) => marks::open(env, &names).await?,
         Step::CallOff(blocker) => {
-            let backs_off = blocker.is_unforeseen() || !record.replacements.is_empty();
-            records::call_off(env, record, &explain::blocker_message(&blocker), backs_off).await?;
+            let is_paused = matches!(blocker, Blocker::Paused(_) | Blocker::Halted(_));
+            let backs_off = blocker.is_unforeseen() || (!record.replacements.is_empty() && !is_paused);
+            let halting = disruption::is_halting(&snapshot, record, &blocker).then_some(&snapshot);
+            records::call_off(env, record, &explain::blocker_message(&blocker), backs_off, halting).await?;
         }
         Step::Cancel(names) => marks::cancel(env, record, &names).await?,
         Step::Unmark(names) => marks::unmark(env, record, &names).await?,
         Step::Finish { was_undone } => {
             let cause = "the pods of its last move needed a new node";
             let strike = was_undone.then(|| Strike::of_pool(record, cause));
-            if records::write(env, Some(record), None, strike).await? && was_undone {
+            let milestone = (record.phase == MovePhase::Committed).then_some((&snapshot, Milestone::Finished));
+            if records::write(env, Some(record), None, strike, milestone).await? && was_undone {
                 tracing::info!(controller = CONTROLLER, nodepool = record.pool, "pausing consolidation, since {cause}");
             }
         }

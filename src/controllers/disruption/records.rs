@@ -1,17 +1,18 @@
-//! Stores moves and their back-offs on pools.
+//! Stores moves, their back-offs and their history on pools.
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::Span;
 
 use super::CONTROLLER;
 use crate::{
     cluster::ApiError,
     controllers::runtime::Env,
-    convert::{Kind, Record, lifecycle},
+    convert::{Kind, PoolRecord, lifecycle},
+    disruption::{self, Milestone},
     explain,
-    model::{Cause, MovePhase, MoveRecord, Pause, has_passed, keys},
+    model::{History, MovePhase, MoveRecord, Pause, Pauses, Snapshot, has_passed, keys},
     telemetry::MoveLabels,
     units::backoff::Backoff,
 };
@@ -40,35 +41,33 @@ impl<'a> Strike<'a> {
     }
 }
 
-/// Replaces the stored state `from` with `to`. Returns false, and writes nothing, if that is no longer what is stored.
-pub async fn write(
-    env: &Env,
-    from: Option<&MoveRecord>,
-    to: Option<&MoveRecord>,
-    strike: Option<Strike<'_>>,
-) -> Result<bool, ApiError> {
-    let Some(MoveRecord { id, pool: name, .. }) = from.or(to) else { return Ok(false) };
+/// What is stored on a pool, being edited.
+pub struct Stored<'a> {
+    pub pool: &'a PoolRecord,
+    pub history: History,
+    pub pauses: Pauses,
+    /// Further annotations, as a merge patch.
+    pub annotations: Value,
+}
+
+/// Applies `edit` to the pool's latest version. Returns false, and writes nothing, if `edit` does or the pool is gone.
+pub async fn edit_pool(env: &Env, name: &str, edit: impl Fn(&mut Stored<'_>) -> bool) -> Result<bool, ApiError> {
     let mut conflicts = 0;
     loop {
-        let Some(Record::Pool(pool)) = env.store().record(Kind::NodePool, "", name).cloned() else { return Ok(false) };
-        if pool.moves.iter().find(|stored| stored.id == *id).map(AsRef::as_ref) != from {
+        let Some(pool) = env.store().pool_record(name).cloned() else { return Ok(false) };
+        let (history, pauses) = (History::clone(&pool.history), pool.move_pauses.clone());
+        let mut stored = Stored { pool: &pool, history, pauses, annotations: json!({}) };
+        if !edit(&mut stored) {
             return Ok(false);
         }
-        let mut annotations =
-            json!({ (format!("{}{id}", keys::MOVE_PREFIX)): to.map(|record| json!(record).to_string()) });
-        let (mut pauses, now) = (pool.move_pauses.clone(), env.now());
-        pauses.retain(|_, pause| !has_passed(pause.until, STRIKE_MEMORY, now));
-        if let Some(Strike { keys, intervals, cause }) = &strike {
-            let first = env.settings.disruption_interval.saturating_mul(*intervals);
-            let (backoff, cause) =
-                (Backoff::new(first, first.saturating_mul(MOST_GROWTH)), explain::text::clip(cause, LONGEST_CAUSE));
-            for key in keys {
-                pauses.insert(key.clone(), Pause::after(pauses.get(key), backoff, &cause, now));
-            }
-        }
+        let Stored { history, mut pauses, mut annotations, .. } = stored;
+        pauses.retain(|_, pause| !has_passed(pause.until, STRIKE_MEMORY, env.now()));
         let pauses = Pause::latest(pauses, MOST_PAUSES);
         if pauses != pool.move_pauses {
             annotations[keys::MOVE_BACKOFFS] = json!((!pauses.is_empty()).then(|| json!(pauses).to_string()));
+        }
+        if history != *pool.history {
+            annotations[keys::MOVE_HISTORY] = json!(json!(history).to_string());
         }
         let patch = json!({ "metadata": { "resourceVersion": pool.object.metadata.resource_version, "annotations": annotations } });
         match env.cluster.patch(Kind::NodePool, "", name, &patch).await {
@@ -79,16 +78,52 @@ pub async fn write(
     }
 }
 
-/// `backs_off` is for a cause that the same move would meet again.
-pub async fn call_off(env: &Env, record: &MoveRecord, why: &str, backs_off: bool) -> Result<(), ApiError> {
+/// Replaces the stored state `from` with `to`. Returns false, and writes nothing, if that is no longer what is stored.
+pub async fn write(
+    env: &Env,
+    from: Option<&MoveRecord>,
+    to: Option<&MoveRecord>,
+    strike: Option<Strike<'_>>,
+    milestone: Option<(&Snapshot, Milestone<'_>)>,
+) -> Result<bool, ApiError> {
+    let Some(record) = from.or(to) else { return Ok(false) };
+    let edit = |stored: &mut Stored<'_>| {
+        stored.annotations[format!("{}{}", keys::MOVE_PREFIX, record.id)] = json!(to.map(|to| json!(to).to_string()));
+        if let Some(Strike { keys, intervals, cause }) = &strike {
+            let first = env.settings.disruption_interval.saturating_mul(*intervals);
+            let (backoff, cause) =
+                (Backoff::new(first, first.saturating_mul(MOST_GROWTH)), explain::text::clip(cause, LONGEST_CAUSE));
+            for key in keys {
+                let last = stored.pauses.get(key).filter(|last| !has_passed(last.until, STRIKE_MEMORY, env.now()));
+                stored.pauses.insert(key.clone(), Pause::after(last, backoff, &cause, env.now()));
+            }
+        }
+        if let Some((snapshot, milestone)) = milestone {
+            disruption::remember(&mut stored.history, snapshot, record, milestone);
+        }
+        stored.pool.moves.iter().find(|held| held.id == record.id).map(AsRef::as_ref) == from
+    };
+    edit_pool(env, &record.pool, edit).await
+}
+
+/// `backs_off` is for a cause that the same move would meet again, and `halting` for one that halts its roll.
+pub async fn call_off(
+    env: &Env,
+    record: &MoveRecord,
+    why: &str,
+    backs_off: bool,
+    halting: Option<&Snapshot>,
+) -> Result<(), ApiError> {
     let keys = record.claims.iter().map(|name| Pause::of_claim(name)).collect();
     let strike = backs_off.then_some(Strike { keys, intervals: CLAIM_REST, cause: why });
     let called_off =
         MoveRecord { phase: MovePhase::CalledOff, since: env.now(), detail: why.to_owned(), ..record.clone() };
-    if write(env, Some(record), Some(&called_off), strike).await? {
+    let cause = format!("a move was called off, since {why}");
+    let milestone = halting.map(|snapshot| (snapshot, Milestone::Failed(&cause)));
+    if write(env, Some(record), Some(&called_off), strike, milestone).await? {
         env.metrics.disruption_failed(labels(record));
-        let reason = Cause::from(record.reason).as_str();
-        span(env, &record.claims).in_scope(|| tracing::info!(reason, detail = why, "called off a move"));
+        span(env, &record.claims)
+            .in_scope(|| tracing::info!(reason = record.cause().as_str(), detail = why, "called off a move"));
     }
     Ok(())
 }

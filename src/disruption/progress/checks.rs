@@ -11,7 +11,7 @@ use crate::{
             survey::{Candidate, Purpose, Survey, require},
         },
     },
-    model::{DisruptionReason, MoveRecord, Snapshot},
+    model::{DisruptionReason, MoveRecord, Renewal, Snapshot},
     units::Price,
 };
 
@@ -21,16 +21,23 @@ pub fn recheck(snapshot: &Snapshot, options: &Options, planned: &Move) -> Result
     let survivors =
         survivors(&survey, &planned.claims(), planned.reason, planned.needs_room(), Budgets::now(snapshot))?;
     let set: Vec<_> = survivors.iter().collect();
+    if planned.needs_room() {
+        let is_alike = |candidate: &&Candidate<'_>| candidate.renewal.map(|(renewal, _)| renewal) == planned.renewal;
+        require(planned.renewal.is_none() || set.iter().all(is_alike), Blocker::NotDrifted)?;
+        let is_wave = planned.renewal == Some(Renewal::Drifted);
+        require(!is_wave || set.len() <= survey.gate.wave_size(set[0].pool)?, Blocker::Soaking(None))?;
+    }
+    let later: Vec<_> = planned.goes_next.iter().filter_map(|name| snapshot.machine_index(name)).collect();
     match planned.reason {
         reason if !planned.needs_room() => Ok(Move::removing(reason, &set)),
         reason @ DisruptionReason::Drifted => drift::replace(&survey, &set, &survey.closed(reason, &[])),
-        _ => Consolidation::new(&survey, &[]).of(&set),
+        _ => Consolidation::new(&survey, &later).of(&set),
     }
 }
 
 /// What would surely fail the last check, so that no replacement is waited for in vain.
-pub(super) fn early_objection(snapshot: &Snapshot, options: &Options, record: &MoveRecord) -> Option<Blocker> {
-    let survey = Survey::new(snapshot, options, Purpose::Finish);
+pub(super) fn early_objection(survey: &Survey<'_>, record: &MoveRecord) -> Option<Blocker> {
+    let snapshot = survey.snapshot;
     let own = (0..snapshot.machines.len()).filter(|index| record.removes(&snapshot.machines[*index].facts));
     let mut blockers =
         own.filter_map(|index| survey.candidate(index).and_then(|one| survey.permits(&one, record.reason)).err());
@@ -38,7 +45,16 @@ pub(super) fn early_objection(snapshot: &Snapshot, options: &Options, record: &M
         Blocker::Pod(block) => !block.may_pass(),
         _ => matches!(
             blocker,
-            Blocker::NodeProtected | Blocker::Never | Blocker::NotDrifted | Blocker::Empty | Blocker::NotEmpty
+            Blocker::Paused(_)
+                | Blocker::Halted(_)
+                | Blocker::Job(_)
+                | Blocker::Cooldown(..)
+                | Blocker::NoSurge(..)
+                | Blocker::NodeProtected
+                | Blocker::Never
+                | Blocker::NotDrifted
+                | Blocker::Empty
+                | Blocker::NotEmpty
         ),
     })
 }
@@ -63,7 +79,7 @@ pub(super) fn last_check(snapshot: &Snapshot, options: &Options, record: &MoveRe
         let price = prices.into_iter().sum::<Option<Price>>().ok_or(Blocker::Unpriced)?;
         require(price < ceiling, Blocker::ReplacementsTooDear { price, ceiling })?;
     }
-    require(!record.needs_room() || survey.absorbs(&set), Blocker::NoRoom)?;
+    require(!record.needs_room() || survey.absorbs(&set, &[]), Blocker::NoRoom)?;
     Ok(Move::removing(record.reason, &set).claims())
 }
 

@@ -66,9 +66,7 @@ impl Cast<'_> {
     }
 
     fn has_waiting_successor(&self) -> bool {
-        let is_new =
-            |pod: &Pod| pod.node_name.is_none() && pod.created.is_some_and(|time| is_since(time, self.record.since));
-        self.snapshot.pending.iter().any(|pod| is_new(pod) && self.record.shapes.contains(&pod.shape.key()))
+        self.snapshot.pending.iter().any(|pod| pod.node_name.is_none() && self.record.has_successor(pod))
     }
 
     /// Whether the launches that the evicted pods caused have eaten up a consolidation's saving. Moves that do save
@@ -77,7 +75,7 @@ impl Cast<'_> {
         let launched = self.snapshot.machines.iter().map(|machine| &machine.facts).filter(|facts| {
             self.record.launches(facts)
                 || facts.claim.as_ref().is_some_and(|claim| {
-                    is_since(claim.created, self.record.since)
+                    is_since(claim.created, self.record.surged.unwrap_or(self.record.since))
                         && claim.replaces.is_empty()
                         && claim.planned_pods.keys().any(|shape| self.record.shapes.contains(shape))
                 })

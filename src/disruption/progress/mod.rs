@@ -2,16 +2,20 @@
 
 mod checks;
 mod hand_over;
+mod surge;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
 pub use self::checks::recheck;
-use super::{Blocker, Options, PodBlock, safeguards::pod_blocks::PodBudgets};
+use super::{
+    Blocker, Options, PodBlock,
+    safeguards::survey::{Purpose, Survey},
+};
 use crate::{
     limits,
-    model::{Leaving, Machine, MovePhase, MoveRecord, Snapshot, Timestamp, has_passed},
+    model::{Leaving, Machine, MovePhase, MoveRecord, Pod, Snapshot, SurgeNote, Timestamp, has_passed},
 };
 
 /// How long a move that is ready waits for a PodDisruptionBudget which other evictions have used up.
@@ -40,7 +44,11 @@ pub enum Step {
     Mark(Vec<String>),
     /// List their pods, and ask again.
     RollCall,
-    /// These have passed the last check.
+    /// It has passed the last check, and some pods' successors are to start first.
+    BeginSurge,
+    /// Have their ReplicaSets let these pods go.
+    Release(Vec<(Arc<Pod>, SurgeNote)>),
+    /// These are sure to go.
     Commit(Vec<String>),
     Remove(Vec<String>),
     /// Let these replacements take pods.
@@ -57,6 +65,7 @@ pub enum Step {
 
 /// A move's machines as they are now.
 struct Cast<'a> {
+    survey: &'a Survey<'a>,
     snapshot: &'a Snapshot,
     record: &'a MoveRecord,
     old: Vec<&'a Machine>,
@@ -64,7 +73,19 @@ struct Cast<'a> {
 }
 
 pub fn next_step(snapshot: &Snapshot, record: &MoveRecord, circumstances: &Circumstances) -> Step {
+    step(&Survey::new(snapshot, &circumstances.options, Purpose::Finish), record, circumstances)
+}
+
+/// That of each of the snapshot's moves, in order.
+pub fn next_steps(snapshot: &Snapshot, circumstances: &Circumstances) -> Vec<Step> {
+    let survey = Survey::new(snapshot, &circumstances.options, Purpose::Finish);
+    snapshot.ongoing.moves.iter().map(|record| step(&survey, record, circumstances)).collect()
+}
+
+fn step<'a>(survey: &'a Survey<'a>, record: &'a MoveRecord, circumstances: &Circumstances) -> Step {
+    let snapshot = survey.snapshot;
     let cast = Cast {
+        survey,
         snapshot,
         record,
         old: snapshot.machines.iter().filter(|machine| record.removes(&machine.facts)).collect(),
@@ -72,26 +93,37 @@ pub fn next_step(snapshot: &Snapshot, record: &MoveRecord, circumstances: &Circu
     };
     let standing = names(&cast.old, |machine| !machine.facts.is_deleted());
     let is_stale = standing.len() == record.claims.len() && has_passed(record.since, CHECK_LIFE, snapshot.now);
-    match record.phase {
-        MovePhase::CalledOff => cast.undo(),
+    let pause = cast.old.iter().find_map(|machine| survey.gate.pause(snapshot.pool_of(&machine.facts)?).err());
+    match (record.phase, pause) {
+        (MovePhase::CalledOff, _) => cast.undo(),
         // Something else has removed them all, so their pods need the replacements.
-        MovePhase::Preparing if standing.is_empty() => Step::Commit(record.claims.clone()),
-        MovePhase::Preparing => cast.prepare(circumstances),
-        MovePhase::Committed if is_stale => cast.prepare(circumstances),
-        MovePhase::Committed if !standing.is_empty() => Step::Remove(standing),
-        MovePhase::Committed => cast.hand_over(circumstances.is_stopping),
+        (MovePhase::Preparing | MovePhase::Surging, _) if standing.is_empty() => Step::Commit(record.claims.clone()),
+        (_, Some(pause)) if standing.len() == record.claims.len() => Step::CallOff(pause),
+        (MovePhase::Preparing, _) => cast.prepare(circumstances),
+        (MovePhase::Surging, _) => cast.surge(),
+        (MovePhase::Committed, Some(pause)) if !standing.is_empty() => Step::Wait(pause.until()),
+        (MovePhase::Committed, _) if is_stale => cast.prepare(circumstances),
+        (MovePhase::Committed, _) if !standing.is_empty() => Step::Remove(standing),
+        (MovePhase::Committed, _) => cast.hand_over(circumstances.is_stopping),
     }
 }
 
 impl Cast<'_> {
+    /// What has become of its machines that it cannot go on without.
+    fn loss(&self) -> Option<Blocker> {
+        let coming = names(&self.new, |machine| machine.facts.leaving.is_none() && !machine.facts.overdue);
+        let failed = self.record.replacements.iter().find(|name| !coming.contains(name));
+        let is_partial = names(&self.old, |machine| !machine.facts.is_deleted()).len() < self.record.claims.len();
+        failed
+            .cloned()
+            .map(Blocker::ReplacementFailed)
+            .or((self.record.needs_room() && is_partial).then_some(Blocker::Leaving))
+    }
+
     fn prepare(&self, circumstances: &Circumstances) -> Step {
         let (record, now) = (self.record, self.snapshot.now);
-        let coming = names(&self.new, |machine| machine.facts.leaving.is_none() && !machine.facts.overdue);
-        if let Some(failed) = record.replacements.iter().find(|name| !coming.contains(name)) {
-            return Step::CallOff(Blocker::ReplacementFailed(failed.clone()));
-        }
-        if record.needs_room() && names(&self.old, |machine| !machine.facts.is_deleted()).len() < record.claims.len() {
-            return Step::CallOff(Blocker::Leaving);
+        if let Some(loss) = self.loss() {
+            return Step::CallOff(loss);
         }
         if has_passed(record.since, circumstances.patience, now) {
             return Step::CallOff(Blocker::TimedOut);
@@ -102,7 +134,7 @@ impl Cast<'_> {
         }
         if !self.new.iter().all(|machine| machine.facts.is_up()) {
             let wait = Step::Wait(record.since.checked_add(circumstances.patience).ok());
-            return checks::early_objection(self.snapshot, &circumstances.options, record).map_or(wait, Step::CallOff);
+            return checks::early_objection(self.survey, record).map_or(wait, Step::CallOff);
         }
         if let Some(until) = self.waits_for_pod_budgets() {
             return Step::Wait(Some(until));
@@ -110,16 +142,21 @@ impl Cast<'_> {
         if !circumstances.knows_every_pod {
             return Step::RollCall;
         }
-        checks::last_check(self.snapshot, &circumstances.options, record).map_or_else(Step::CallOff, Step::Commit)
+        match checks::last_check(self.snapshot, &circumstances.options, record) {
+            Ok(_) if record.needs_room() && !self.to_release().is_empty() => Step::BeginSurge,
+            checked => checked.map_or_else(Step::CallOff, Step::Commit),
+        }
     }
 
     fn waits_for_pod_budgets(&self) -> Option<Timestamp> {
-        let budgets = PodBudgets::new(self.snapshot);
         let unbounded = self.old.iter().filter(|machine| {
             self.record.ceiling.is_some()
                 || machine.facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_none())
         });
-        let blocks: Vec<_> = unbounded.flat_map(|machine| budgets.blocks(machine)).collect();
+        let blocks: Vec<_> = unbounded
+            .filter_map(|machine| Some(self.survey.pod_blocks(machine, self.snapshot.pool_of(&machine.facts)?)))
+            .flatten()
+            .collect();
         let until = last_pod_event(&self.new, self.record.since).checked_add(BUDGET_PATIENCE).ok()?;
         let may_pass = self.record.needs_room() && !blocks.is_empty() && blocks.iter().all(PodBlock::may_pass);
         (may_pass && self.snapshot.now < until).then_some(until)
@@ -132,12 +169,24 @@ impl Cast<'_> {
             machines.any(|facts| !facts.is_deleted() && facts.claim.as_ref().is_some_and(|claim| claim.name == *name))
         };
         let is_needless = |machine: &Machine| machine.facts.claim.iter().flat_map(|claim| &claim.replaces).any(stands);
-        let needless = names(&self.new, |machine| !machine.facts.is_deleted() && is_needless(machine));
+        // One that a surge opened may have taken other pods since.
+        let is_kept = |machine: &Machine| {
+            !machine.facts.is_held()
+                && machine.pods.iter().any(|pod| pod.is_reschedulable() && pod.ready)
+                && !self.must_outlast_replacements()
+        };
+        let needless =
+            names(&self.new, |machine| !machine.facts.is_deleted() && is_needless(machine) && !is_kept(machine));
+        let standing = self.old.iter().filter(|machine| !machine.facts.is_deleted());
+        let is_undoing_surge =
+            standing.flat_map(|machine| &machine.pods).any(|pod| pod.surge.is_some() && pod.deletion.is_none());
         let held = names(&self.new, |machine| !machine.facts.is_deleted() && machine.facts.is_held());
         let marked = names(&self.old, |machine| {
             !machine.facts.is_deleted() && (is_marked(machine) || machine.facts.leaving.is_some())
         });
-        if !needless.is_empty() {
+        if is_undoing_surge {
+            Step::Wait(None)
+        } else if !needless.is_empty() {
             Step::Cancel(needless)
         } else if !held.is_empty() {
             Step::Open(held)

@@ -1,8 +1,11 @@
 //! The search for machines whose pods could run for less elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::replacements;
+use super::{replacements, settling};
 use crate::{
     disruption::{
         Blocker, Move,
@@ -15,8 +18,10 @@ use crate::{
     units::Price,
 };
 
+/// In one move.
+const MOST_MACHINES: usize = 100;
 /// How many machines from the top of a ranking are tried together.
-const PREFIX_SIZES: [usize; 11] = [2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 100];
+const PREFIX_SIZES: [usize; 11] = [2, 3, 4, 6, 8, 12, 16, 24, 40, 64, MOST_MACHINES];
 /// How many like machines are tried together. Small ones pay for their DaemonSets once they are merged.
 const GROUP_SIZES: [usize; 3] = [2, 3, 4];
 const MOST_GROUPS: usize = 120;
@@ -91,16 +96,24 @@ impl<'s, 'a> Consolidation<'s, 'a> {
             (own_price > 0.0).then(|| BALANCE * own_cost / pool_cost * pool_price * price.dollars() / own_price)
         });
         let dollars = for_balance.fold(price.dollars() * options.min_saving_percent / 100.0, f64::max);
-        Price::from_dollars(dollars).max(options.min_hourly_saving)
+        let hosts = set.iter().filter(|candidate| self.survey.gate.hosting_since(candidate.machine).is_some());
+        let for_hosts = hosts.map(|candidate| candidate.price().dollars() * settling::SECOND_MOVE_SHARE).sum();
+        Price::from_dollars(dollars.max(for_hosts)).max(options.min_hourly_saving)
     }
 
-    /// The best move within the budgets. Every candidate is tried alone, and then a bounded number of sets.
+    /// The best move within the budgets. Every candidate is tried alone. Room that exists is used before any is
+    /// bought, which evicts the fewest pods. Only then a bounded number of sets is tried.
     pub fn best(&self, candidates: &[&Candidate<'_>], budgets: &Budgets) -> Option<Move> {
         let mut ranked = most_wasteful_first(candidates);
         ranked.retain(|candidate| budgets.check(&candidate.pool.name, Underutilized).is_ok());
         let mut singles: Vec<_> =
             ranked.iter().filter_map(|candidate| Some((*candidate, self.attempt(&[*candidate])?))).collect();
         singles.sort_by(|(_, a), (_, b)| b.saving_per_cost().total_cmp(&a.saving_per_cost()));
+        let absorbable = singles.iter().filter(|(_, single)| single.found.replacements.is_empty());
+        let absorbable: Vec<_> = absorbable.map(|(candidate, _)| *candidate).collect();
+        if let Some(step) = self.toward_settled(absorbable, &ranked, budgets) {
+            return Some(step);
+        }
         let (proven, mut found): (Vec<_>, Vec<_>) = singles.into_iter().unzip();
 
         let work_limit = self.survey.work() + MOST_SET_WORK;
@@ -116,6 +129,35 @@ impl<'s, 'a> Consolidation<'s, 'a> {
         }
         groups(&ranked, budgets).iter().for_each(|group| try_set(group));
         choose(found)
+    }
+
+    /// Removes as many of the machines that the settled cluster does without as the budgets allow.
+    fn toward_settled<'c, 'm>(
+        &self,
+        mut absorbable: Vec<&'c Candidate<'m>>,
+        ranked: &[&'c Candidate<'m>],
+        budgets: &Budgets,
+    ) -> Option<Move> {
+        // Pods have been kept off those that an earlier step chose.
+        absorbable.sort_by_key(|candidate| !candidate.machine.facts.has_taint(keys::GOES_NEXT_TAINT));
+        let mut surplus = settling::absorbed(self.survey, &absorbable, &self.closed);
+        surplus.first()?;
+        // Large pods go while there are still large gaps.
+        let largest = |candidate: &Candidate<'_>| {
+            let movable = candidate.machine.pods.iter().filter(|pod| pod.is_reschedulable());
+            movable.map(|pod| pod.shape.requests.get(keys::CPU)).max()
+        };
+        surplus.sort_by_cached_key(|candidate| Reverse(largest(candidate)));
+        settling::add_oversized(self.survey, &mut surplus, ranked, |set| self.of(set).ok());
+
+        let mut sparing = Self { survey: self.survey, closed: self.closed.clone(), balanced: self.balanced.clone() };
+        surplus.iter().for_each(|candidate| sparing.closed[candidate.index] = true);
+        let mut set = budgets.clone().take_all(surplus.iter().copied(), Underutilized);
+        set.truncate(MOST_MACHINES);
+        let mut sizes = std::iter::successors(Some(set.len()), |size| Some(size / 2)).take_while(|size| *size > 0);
+        let found = sizes.find_map(|size| sparing.of(&set[..size]).ok())?;
+        let later = surplus.iter().map(|candidate| &candidate.machine.facts.name).filter(|name| !found.removes(name));
+        Some(Move { goes_next: later.cloned().collect(), ..found })
     }
 
     fn attempt(&self, set: &[&Candidate<'_>]) -> Option<Found> {

@@ -1,4 +1,4 @@
-//! Machines that no longer match their pool or class, and the moves that replace them.
+//! Machines that no longer match their pool or class or are otherwise due, and the moves that replace them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,9 @@ use crate::{
             survey::{Candidate, Survey, indices},
         },
     },
-    model::DisruptionReason::Drifted,
+    model::{DisruptionReason::Drifted, Renewal, Snapshot},
+    scheduling::Placement,
+    units::{Quantity, Resources},
 };
 
 /// In one pass. One replacement that fails calls off its whole move, so a roll goes in batches.
@@ -53,37 +55,67 @@ pub struct Drift {
 /// The move that replaces exactly these machines, at any price.
 pub fn replace(survey: &Survey<'_>, set: &[&Candidate<'_>], closed: &[bool]) -> Result<Move, Blocker> {
     let relocation = survey.relocate(set, closed, None)?;
-    Ok(Move::relocating(Drifted, set, relocation))
+    let has_rivals =
+        || survey.due().iter().enumerate().any(|(index, is_due)| *is_due && set.iter().all(|own| own.index != index));
+    let is_risky = !are_sure(survey.snapshot, &relocation.existing) && has_rivals();
+    let on_new_nodes = is_risky.then(|| survey.relocate(set, &vec![true; closed.len()], None).ok()).flatten();
+    Ok(Move::relocating(Drifted, set, on_new_nodes.unwrap_or(relocation)))
 }
 
-/// Replaces as many of the longest drifted machines as the budgets and limits allow.
+/// Whether the machines hold their pods in whatever order these come, and wherever kube-scheduler puts each. A pod
+/// that found no room would go to a machine that is due, and be evicted again.
+fn are_sure(snapshot: &Snapshot, placements: &[Placement]) -> bool {
+    let (mut largest, pods) = (Resources::default(), placements.iter().flat_map(|placed| &placed.pods));
+    pods.clone().for_each(|pod| largest.raise_to(&pod.shape.requests));
+    let places = placements.iter().map(|placed| {
+        let (host, mut used) = (&snapshot.machines[placed.machine], Resources::default());
+        host.pods.iter().for_each(|pod| used.add(&pod.shape.requests));
+        let fitting = |(name, amount): (&str, Quantity)| {
+            (host.facts.allocatable.get(name) - used.get(name)).as_f64() / amount.as_f64()
+        };
+        largest.iter().map(fitting).fold(f64::INFINITY, f64::min) as usize
+    });
+    places.fold(0, usize::saturating_add) >= pods.count()
+}
+
+/// Replaces as many of the machines that are due as budgets, rolls and limits allow, the most urgent and longest due first.
 ///
 /// Machines go together only if they share their pool and their PodDisruptionBudgets, so that neither holds up others.
-pub fn next_batches(
-    survey: &Survey<'_>,
-    candidates: &[&Candidate<'_>],
+pub fn next_batches<'a>(
+    survey: &Survey<'a>,
+    candidates: &[&Candidate<'a>],
     mut budgets: Budgets,
     going: &[usize],
 ) -> Vec<Move> {
     let mut closed = survey.closed(Drifted, going);
     let mut queue = candidates.to_vec();
-    queue.sort_by_key(|candidate| candidate.drifted_since());
+    queue.sort_by_key(|candidate| candidate.renewal);
+    let mut in_wave = BTreeMap::<_, usize>::new();
     // A machine whose pods fit nowhere must not hold up those behind it.
     let movable = queue.into_iter().filter(|candidate| {
-        budgets.check(&candidate.pool.name, Drifted).is_ok()
+        let is_drifted = matches!(candidate.renewal, Some((Renewal::Drifted, _)));
+        let taken = in_wave.entry(&candidate.pool.name).or_default();
+        let is_taken = (!is_drifted || survey.gate.wave_size(candidate.pool).is_ok_and(|size| *taken < size))
+            && budgets.check(&candidate.pool.name, Drifted).is_ok()
             && survey.relocate(&[*candidate], &closed, None).is_ok()
-            && budgets.take(&candidate.pool.name, Drifted).is_ok()
+            && budgets.take(&candidate.pool.name, Drifted).is_ok();
+        *taken += usize::from(is_taken && is_drifted);
+        is_taken
     });
     let mut batches = BTreeMap::<_, Vec<_>>::new();
     for candidate in movable.take(MOST_MACHINES) {
         batches
-            .entry((&candidate.pool.name, survey.pod_budgets.covering(candidate.machine)))
+            .entry((
+                &candidate.pool.name,
+                candidate.renewal.map(|(renewal, _)| renewal),
+                survey.pod_budgets.covering(candidate.machine),
+            ))
             .or_default()
             .push(candidate);
     }
 
     let mut batches: Vec<_> = batches.into_values().collect();
-    batches.sort_by_key(|batch| batch.first().map(|candidate| candidate.drifted_since()));
+    batches.sort_by_key(|batch| batch.first().map(|candidate| candidate.renewal));
     let (mut moves, mut hosts) = (Vec::new(), BTreeSet::new());
     for mut batch in batches {
         batch.retain(|candidate| !hosts.contains(&candidate.index));

@@ -4,3 +4,4 @@ pub mod consolidation;
 pub mod drift;
 pub mod empty;
 mod replacements;
+mod settling;

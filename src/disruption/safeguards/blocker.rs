@@ -1,8 +1,8 @@
 //! Why a machine stays.
 
 use crate::{
-    disruption::PodBlock,
-    model::{DisruptionReason, NotReady, Pause, Pod, Timestamp},
+    disruption::{PodBlock, SurgeObstacle},
+    model::{DisruptionReason, NotReady, Pause, Pod, Policy, Timestamp, WindowReason},
     units::Price,
 };
 use std::sync::Arc;
@@ -29,6 +29,32 @@ pub enum Blocker {
     BackingOff(Pause),
     /// A launch undid its pool's last consolidation.
     PoolBackingOff(Pause),
+    Paused(Arc<Policy>),
+    /// `opens` is `None` if the windows of its policies never meet.
+    OutsideWindow {
+        policy: String,
+        reason: WindowReason,
+        opens: Option<Timestamp>,
+    },
+    /// Its pool's roll has halted, for this cause.
+    Halted(String),
+    /// The canaries of its pool's roll are on their way, or soak until then.
+    Soaking(Option<Timestamp>),
+    /// The last wave of its pool's roll is still moving, or this workload of it is not ready again.
+    Recovering(Option<String>),
+    /// It has drifted, and a consolidation would get round the waves of its roll.
+    LeftToRoll,
+    /// This pod's workload was moved lately.
+    Cooldown(Arc<Pod>, Timestamp),
+    /// It took in moved pods lately.
+    Resting(Timestamp),
+    /// This pod is a Job's, which is left to finish.
+    Job(Arc<Pod>),
+    NoSurge(Arc<Pod>, SurgeObstacle),
+    /// This pod's surge is being undone.
+    Surged(Arc<Pod>),
+    /// This pod's successor did not become ready in time.
+    SurgeFailed(Arc<Pod>),
     NodeProtected,
     Pod(PodBlock),
     /// `consolidateAfter` is `Never`.
@@ -68,9 +94,29 @@ pub enum Blocker {
 }
 
 impl Blocker {
+    /// When it ends by itself, if that is known.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Paused(policy) => policy.paused_until.filter(|_| policy.fault.is_none()),
+            Self::OutsideWindow { opens: until, .. } | Self::Soaking(until) => *until,
+            Self::Cooldown(_, until) | Self::Resting(until) | Self::Waiting(until) => Some(*until),
+            Self::BackingOff(pause) | Self::PoolBackingOff(pause) => Some(pause.until),
+            Self::NodeBudget(budget) => budget.until,
+            _ => None,
+        }
+    }
+
     /// Whether planning cannot see it coming, so that the same move would be tried again and again.
     pub fn is_unforeseen(&self) -> bool {
-        matches!(self, Self::NoRoom | Self::TimedOut | Self::ReplacementFailed(_) | Self::ReplacementsTooDear { .. })
+        matches!(
+            self,
+            Self::NoRoom
+                | Self::NotDrifted
+                | Self::TimedOut
+                | Self::SurgeFailed(_)
+                | Self::ReplacementFailed(_)
+                | Self::ReplacementsTooDear { .. }
+        )
     }
 }
 

@@ -14,19 +14,21 @@ pub enum PodBlock {
     Protected(Arc<Pod>),
     /// One budget that allows nothing, or several, which the Eviction API never accepts.
     Budgets(Arc<Pod>, Vec<Arc<PodBudget>>),
+    /// It is the only ready pod of a workload that has several.
+    LastReady(Arc<Pod>),
 }
 
 impl PodBlock {
     pub fn budgets(&self) -> &[Arc<PodBudget>] {
         match self {
-            Self::Protected(_) => &[],
+            Self::Protected(_) | Self::LastReady(_) => &[],
             Self::Budgets(_, budgets) => budgets,
         }
     }
 
     /// Whether it ends once other pods are ready.
     pub fn may_pass(&self) -> bool {
-        matches!(self.budgets(), [only] if !only.never_allows)
+        matches!(self, Self::LastReady(_)) || matches!(self.budgets(), [only] if !only.never_allows)
     }
 }
 

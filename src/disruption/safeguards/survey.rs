@@ -3,15 +3,19 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use super::pod_blocks::PodBudgets;
 use crate::{
-    disruption::{Blocker, Options, PodBlock},
+    disruption::{
+        Blocker, Options, PodBlock,
+        policy::{Gate, HOST_REST, renewal::renewals, roll},
+    },
     model::{
-        ConsolidationPolicy, DisruptionReason, Leaving, Machine, MachineFacts, MovePhase, Pause, Pod, Pool, Snapshot,
-        Stage, Timestamp, has_passed,
+        ConsolidationPolicy, DisruptionReason, Leaving, Machine, MachineFacts, MovePhase, Pause, Pod, Pool, Renewal,
+        Snapshot, Stage, Timestamp, WindowReason, has_passed,
     },
     scheduling::{Obstacle, Relocation, WhatIf},
     units::Price,
@@ -40,6 +44,10 @@ pub struct Candidate<'a> {
     /// See [`disruption_cost`].
     pub cost: f64,
     pub pod_blocks: Vec<PodBlock>,
+    /// Why it is due to be replaced, and since when. Of several, the first that may start now.
+    pub renewal: Option<(Renewal, Timestamp)>,
+    /// Whether a pod of it gets a successor first.
+    pub surges: bool,
 }
 
 impl Candidate<'_> {
@@ -49,11 +57,7 @@ impl Candidate<'_> {
 
     /// Pods whose priority or deletion cost is so low that they cost nothing to evict do not keep a machine.
     pub fn is_empty(&self) -> bool {
-        self.cost <= 1.0
-    }
-
-    pub fn drifted_since(&self) -> Option<Timestamp> {
-        self.machine.facts.claim.as_ref()?.drifted.as_ref().map(|(since, _)| *since)
+        self.cost <= 1.0 && !self.surges
     }
 }
 
@@ -88,13 +92,16 @@ pub struct Survey<'a> {
     pub options: Options,
     purpose: Purpose,
     pub pod_budgets: PodBudgets<'a>,
-    /// The claims that moves under way remove, and the machines whose room they count on.
+    pub gate: Gate<'a>,
+    /// The claims that moves under way remove or have launched, and the machines whose room they count on.
     moving: BTreeSet<&'a str>,
     hosts: BTreeSet<&'a str>,
     /// The pools in which a move has its turn to place pods.
     busy_pools: BTreeSet<&'a str>,
     /// The names of the leaving machines that still have pods to hand over, by claim.
     handing_over: BTreeMap<&'a str, &'a str>,
+    /// By machine, whether it is due to be replaced.
+    due: OnceCell<Vec<bool>>,
     what_if: OnceCell<WhatIf<'a>>,
 }
 
@@ -121,10 +128,15 @@ impl<'a> Survey<'a> {
             snapshot,
             options: *options,
             purpose,
-            moving: moves.flat_map(|record| &record.claims).map(String::as_str).collect(),
+            moving: moves
+                .flat_map(|record| record.claims.iter().chain(&record.replacements))
+                .map(String::as_str)
+                .collect(),
             hosts: live.flat_map(|record| &record.hosts).map(String::as_str).collect(),
             busy_pools,
             pod_budgets: PodBudgets::new(snapshot),
+            gate: Gate::new(snapshot),
+            due: OnceCell::new(),
             handing_over: handing_over.collect(),
             what_if: OnceCell::new(),
         }
@@ -152,25 +164,50 @@ impl<'a> Survey<'a> {
         if let Some(name) = replaced.find_map(|claim| self.handing_over.get(claim.as_str())) {
             return Err(Blocker::Replacing((*name).to_owned()));
         }
-        require(facts.claim.as_ref().is_none_or(|claim| !self.moving.contains(claim.name.as_str())), Blocker::Leaving)?;
+        if let Some(claim) = facts.claim.as_ref().filter(|claim| self.moving.contains(claim.name.as_str())) {
+            let is_new = snapshot.ongoing.moves.iter().any(|record| record.replacements.contains(&claim.name));
+            return Err(if is_new { Blocker::Hosting } else { Blocker::Leaving });
+        }
         require(!self.hosts.contains(facts.name.as_str()), Blocker::Hosting)?;
         let is_nominated = self.purpose != Purpose::Finish && snapshot.ongoing.nominated.contains(&facts.name);
         require(!is_nominated, Blocker::Nominated)?;
+        let surged = machine.pods.iter().find(|pod| pod.surge.is_some() && pod.deletion.is_none());
+        if let Some(pod) = surged.filter(|_| self.purpose != Purpose::Finish) {
+            return Err(Blocker::Surged(Arc::clone(pod)));
+        }
+        let due = renewals(snapshot, machine, pool);
+        let startable = due.iter().find(|(renewal, _)| self.gate.lets_start(machine, pool, *renewal).is_ok());
         Ok(Candidate {
             index,
             machine,
             pool,
             evictions: machine.pods.iter().filter(|pod| pod.is_reschedulable()).count(),
             cost: disruption_cost(machine),
-            pod_blocks: self.pod_budgets.blocks(machine),
+            pod_blocks: self.pod_blocks(machine, pool),
+            renewal: startable.or(due.first()).copied(),
+            surges: surged.is_some() || machine.pods.iter().any(|pod| self.gate.surge(pod, pool) == Ok(true)),
         })
+    }
+
+    /// What holds the machine's pods. A surge makes the room that a budget lacks, if the workload is otherwise whole.
+    pub fn pod_blocks(&self, machine: &Machine, pool: &Pool) -> Vec<PodBlock> {
+        let is_surged = |pod: &Pod| pod.is_released() || self.gate.surge(pod, pool) == Ok(true);
+        let is_whole = |pod: &Pod| pod.is_released() || self.gate.replicas(pod).ready == self.gate.replicas(pod).live;
+        let mut blocks = self.pod_budgets.blocks(machine);
+        blocks.retain(|block| match block {
+            PodBlock::Budgets(pod, budgets) => !(budgets.len() == 1 && is_surged(pod) && is_whole(pod)),
+            _ => true,
+        });
+        let last = machine.pods.iter().filter(|pod| self.gate.is_last_ready(pod) && !is_surged(pod));
+        blocks.extend(last.cloned().map(PodBlock::LastReady));
+        blocks
     }
 
     /// Whether the reason applies to the candidate, whatever its pods and the budgets say.
     pub fn is_due(&self, candidate: &Candidate<'_>, reason: DisruptionReason) -> Result<(), Blocker> {
         let (facts, policy) = (&candidate.machine.facts, &candidate.pool.disruption);
         match reason {
-            DisruptionReason::Drifted => return require(candidate.drifted_since().is_some(), Blocker::NotDrifted),
+            DisruptionReason::Drifted => return require(candidate.renewal.is_some(), Blocker::NotDrifted),
             _ if policy.consolidate_after.is_none() => return Err(Blocker::Never),
             DisruptionReason::Empty => require(candidate.is_empty(), Blocker::NotEmpty)?,
             DisruptionReason::Underutilized => {
@@ -184,14 +221,60 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the reason applies and the candidate's pods may be evicted for it.
-    pub fn permits(&self, candidate: &Candidate<'_>, reason: DisruptionReason) -> Result<(), Blocker> {
+    pub fn permits(&self, candidate: &Candidate<'a>, reason: DisruptionReason) -> Result<(), Blocker> {
         self.is_due(candidate, reason)?;
+        let renewal = candidate.renewal.map(|(renewal, _)| renewal);
+        if let Some(hold) = self.holds(candidate.machine, candidate.pool, reason, renewal).into_iter().next() {
+            return Err(hold);
+        }
         // A termination grace period is the operator's word that a drifted node must go in the end.
         let bounded = candidate.machine.facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_some());
         match candidate.pod_blocks.first() {
             Some(block) if !(bounded && reason == DisruptionReason::Drifted) => Err(Blocker::Pod(block.clone())),
-            _ => Ok(()),
+            _ => self.gate.objections(candidate.machine, candidate.pool, reason).into_iter().next().map_or(Ok(()), Err),
         }
+    }
+
+    /// What makes this the wrong time for the machine to go: a pause, a window, a roll, or its last pods' arrival.
+    pub fn holds(
+        &self,
+        machine: &Machine,
+        pool: &'a Pool,
+        reason: DisruptionReason,
+        renewal: Option<Renewal>,
+    ) -> Vec<Blocker> {
+        let (gate, now) = (&self.gate, self.snapshot.now);
+        let timing = match (reason, renewal) {
+            (DisruptionReason::Drifted, Some(Renewal::Drifted)) if self.purpose == Purpose::Finish => {
+                let halt =
+                    roll::halt(self.snapshot, pool).filter(|_| machine.pods.iter().any(|pod| pod.is_reschedulable()));
+                halt.cloned().map(Blocker::Halted)
+            }
+            _ if self.purpose == Purpose::Finish => None,
+            (DisruptionReason::Drifted, _) => renewal.and_then(|renewal| gate.lets_start(machine, pool, renewal).err()),
+            (DisruptionReason::Empty, _) => gate.window(pool, WindowReason::Empty).err(),
+            (DisruptionReason::Underutilized, _) => gate.window(pool, WindowReason::Underutilized).err(),
+        };
+        let rests = reason == DisruptionReason::Underutilized && self.purpose == Purpose::Start;
+        let rest = rests.then(|| gate.hosting_since(machine)?.checked_add(HOST_REST).ok()).flatten();
+        [gate.pause(pool).err(), timing, rest.filter(|until| now < *until).map(Blocker::Resting)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// By machine, whether it is due to be replaced.
+    pub fn due(&self) -> &[bool] {
+        let snapshot = self.snapshot;
+        let is_due = |machine: &Machine| {
+            snapshot.pool_of(&machine.facts).is_some_and(|pool| !renewals(snapshot, machine, pool).is_empty())
+        };
+        self.due.get_or_init(|| snapshot.machines.iter().map(is_due).collect())
+    }
+
+    /// Whether a move under way counts on the machine's room.
+    pub fn is_host(&self, facts: &MachineFacts) -> bool {
+        self.hosts.contains(facts.name.as_str())
     }
 
     /// Whether earlier moves let one begin that evicts the machine's pods.
@@ -213,17 +296,19 @@ impl<'a> Survey<'a> {
 
     /// By index, the machines that a move for this reason may not count on.
     pub fn closed(&self, reason: DisruptionReason, going: &[usize]) -> Vec<bool> {
-        // A drifted machine is due to go, and a pod that landed there would be evicted again.
-        let unsettled = |facts: &MachineFacts| {
-            facts.claim.as_ref().is_some_and(|claim| claim.drifted.is_some())
-                || (reason != DisruptionReason::Drifted && self.wait_of(facts).is_some())
+        // One whose wait began with the arrival of moved pods is sure to stay.
+        let is_unsettled = |machine: &Machine| {
+            reason != DisruptionReason::Drifted
+                && self.wait_of(&machine.facts).is_some()
+                && self.gate.hosting_since(machine).is_none()
         };
-        let machines = self.snapshot.machines.iter().enumerate();
-        machines
-            .map(|(index, machine)| {
-                going.contains(&index) || unsettled(&machine.facts) || self.hosts.contains(machine.facts.name.as_str())
-            })
-            .collect()
+        // A pod that landed on one that is due to go would be evicted again.
+        let machines = self.snapshot.machines.iter().zip(self.due());
+        let mut closed: Vec<_> = machines
+            .map(|(machine, is_due)| *is_due || is_unsettled(machine) || self.is_host(&machine.facts))
+            .collect();
+        going.iter().for_each(|machine| closed[*machine] = true);
+        closed
     }
 
     /// Fails with `NoRoom` if the pods have no place for less than the ceiling.
@@ -242,8 +327,8 @@ impl<'a> Survey<'a> {
         Ok(relocation)
     }
 
-    pub fn absorbs(&self, set: &[&Candidate<'_>]) -> bool {
-        self.what_if().absorbs(&indices(set))
+    pub fn absorbs(&self, set: &[&Candidate<'_>], closed: &[bool]) -> bool {
+        self.what_if().absorbs(&indices(set), closed)
     }
 
     /// The measure of work that bounds searches, so that their results do not depend on the clock.
@@ -252,7 +337,18 @@ impl<'a> Survey<'a> {
     }
 
     fn what_if(&self) -> &WhatIf<'a> {
-        self.what_if.get_or_init(|| WhatIf::new(self.snapshot))
+        self.what_if.get_or_init(|| {
+            let snapshot = self.snapshot;
+            let pools =
+                snapshot.machines.iter().filter_map(|machine| Some((machine, snapshot.pool_of(&machine.facts)?)));
+            let surged = pools.flat_map(|(machine, pool)| {
+                machine
+                    .pods
+                    .iter()
+                    .filter(|pod| !pod.shape.spreads.is_empty() && self.gate.surge(pod, pool) == Ok(true))
+            });
+            WhatIf::new(snapshot, surged)
+        })
     }
 }
 

@@ -92,9 +92,13 @@ impl<'a> Market<'a> {
         let reclaims = snapshot.outages.iter().filter(|outage| outage.is_reclaim());
         let reclaimed = reclaims.fold(Set::EMPTY, |set, outage| sets.either(set, offers.in_scope(&outage.scope)));
         let tiers = tiers.into_values().map(|members| sets.both(sets.of(members), available)).flat_map(|tier| {
-            [sets.except(tier, reclaimed)].into_iter().chain(Some(sets.both(tier, reclaimed)).filter(|set| *set != Set::EMPTY))
+            [sets.except(tier, reclaimed)]
+                .into_iter()
+                .chain(Some(sets.both(tier, reclaimed)).filter(|set| *set != Set::EMPTY))
         });
-        Self { ready, available,
+        Self {
+            ready,
+            available,
             spot: offers.at_sites(|site| site.capacity_type == CapacityType::Spot),
             with_min_values: offers.at_sites(|site| !snapshot.pools[site.pool].min_values.is_empty()),
             tiers: tiers.collect(),

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     model::{
-        CapacityType, InstanceType, Labels, NodeTerms, Outage, Pool, Requirement, Selector, Snapshot, Taint,
-        Toleration, keys,
+        CapacityType, InstanceType, Labels, NodeTerms, Outage, OutageScope, Pool, Requirement, Selector, Snapshot,
+        Taint, Toleration, keys,
     },
     units::Price,
 };
@@ -211,13 +211,15 @@ impl<'a> Offers<'a> {
 
     /// The offers that an outage holds back just now.
     pub fn covered_by(&self, outage: &Outage) -> Set {
+        self.sets
+            .both(self.in_scope(&outage.scope), self.of_pools(|pool| outage.holds_for(&pool.name, self.snapshot.now)))
+    }
+
+    pub fn in_scope(&self, scope: &OutageScope) -> Set {
         let mut members = Vec::new();
         for site in &self.sites {
-            let pool = &self.snapshot.pools[site.pool];
-            if outage.holds_for(&pool.name, self.snapshot.now) {
-                let covers = |name: &str| outage.scope.covers(name, site.zone, site.capacity_type);
-                members.extend(site.offers.clone().filter(|offer| covers(&self.all[*offer].instance_type.name)));
-            }
+            let covers = |name: &str| scope.covers(name, site.zone, site.capacity_type);
+            members.extend(site.offers.clone().filter(|offer| covers(&self.all[*offer].instance_type.name)));
         }
         self.sets.of(members)
     }

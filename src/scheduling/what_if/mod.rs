@@ -6,7 +6,7 @@ mod rivals;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     NewNode, Placement,
@@ -67,6 +67,7 @@ type Demand = (i32, Vec<(usize, u32)>);
 pub struct WhatIf<'a> {
     problem: Problem<'a>,
     groups: FxHashMap<*const Pod, usize>,
+    lingering: FxHashSet<*const Pod>,
     /// With the pending pods on the machines that have room for them, and only machines that are up left open.
     draft: Draft,
     /// For each demand, a price that it could not be met below.
@@ -74,7 +75,8 @@ pub struct WhatIf<'a> {
 }
 
 impl<'a> WhatIf<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    /// `lingering` are the pods that stay where they are until their successors run.
+    pub fn new(snapshot: &'a Snapshot, lingering: impl Iterator<Item = &'a Arc<Pod>>) -> Self {
         let is_movable = |pod: &&Arc<Pod>| pod.is_reschedulable();
         let managed = snapshot.machines.iter().filter(|machine| machine.facts.pool().is_some());
         let mut groups: FxHashMap<_, _> = snapshot.pending.iter().map(|pod| (Arc::as_ptr(pod), 0)).collect();
@@ -93,7 +95,7 @@ impl<'a> WhatIf<'a> {
         first_fit::fill(&problem, &mut draft, &Strategy::machines_only());
         draft.on_machines.clear();
         draft.closed = snapshot.machines.iter().map(|machine| !machine.facts.is_up()).collect();
-        Self { problem, groups, draft, too_dear: RefCell::default() }
+        Self { problem, groups, lingering: lingering.map(Arc::as_ptr).collect(), draft, too_dear: RefCell::default() }
     }
 
     /// A place for the machines' pods on the others that are not `closed`, and on new nodes.
@@ -167,7 +169,12 @@ impl<'a> WhatIf<'a> {
     /// If the draft would strand a pod, the pods are kept to the zones that they are in.
     fn rehearsed(&self, question: &Question<'_, 'a>, mut draft: Draft, barred: Set) -> Result<Relocation, Obstacle> {
         let (problem, offers) = (&self.problem, &self.problem.market.offers);
-        let stranded = |draft: &Draft| rehearsal::stranded(problem, &question.start.counts, &question.origins, draft);
+        // The search has counted lingering pods where they are, and no budget holds them.
+        let pods = question.machines.iter().flat_map(|machine| &problem.snapshot.machines[*machine].pods);
+        let pods = pods.filter(|pod| pod.is_reschedulable() && self.groups.contains_key(&Arc::as_ptr(pod)));
+        let evicted = pods.zip(&question.origins).filter(|(pod, _)| !self.lingering.contains(&Arc::as_ptr(pod)));
+        let origins: Vec<_> = evicted.map(|(_, origin)| *origin).collect();
+        let stranded = |draft: &Draft| rehearsal::stranded(problem, &question.start.counts, &origins, draft);
         if let Some(pod) = stranded(&draft).and_then(|group| question.pods.get(&group)?.first()) {
             let zone = |machine: usize| problem.snapshot.machines[machine].facts.label(keys::ZONE);
             let zones: BTreeSet<_> = question.machines.iter().map(|machine| zone(*machine)).collect();
@@ -197,9 +204,10 @@ impl<'a> WhatIf<'a> {
         self.problem.work.get()
     }
 
-    /// Whether the other machines hold these ones' pods, those that were launched for them first.
-    pub fn absorbs(&self, machines: &[usize]) -> bool {
+    /// Whether the other machines that are not `closed` hold these ones' pods, those that were launched for them first.
+    pub fn absorbs(&self, machines: &[usize], closed: &[bool]) -> bool {
         let (mut draft, _) = self.emptied(machines);
+        draft.closed.iter_mut().zip(closed).for_each(|(own, closed)| *own |= closed);
         first_fit::sort(&self.problem, &mut draft, Order::LargeFirst);
         let strategy = Strategy::machines_only();
         [true, false].into_iter().any(|reserved| {
@@ -242,6 +250,10 @@ impl<'a> WhatIf<'a> {
         for &machine in machines {
             draft.closed[machine] = true;
             self.problem.topology.count_machine(&mut draft.counts, machine, -1);
+            let pods = self.problem.snapshot.machines[machine].pods.iter().map(Arc::as_ptr);
+            for group in pods.filter(|pod| self.lingering.contains(pod)).filter_map(|pod| self.groups.get(&pod)) {
+                self.problem.topology.count_for_spreads(&mut draft.counts, &self.problem.groups[*group].ties, machine);
+            }
         }
         let pods = machines.iter().flat_map(|machine| &self.problem.snapshot.machines[*machine].pods);
         let pods = by_group(&self.groups, pods.filter(|pod| pod.is_reschedulable()));

@@ -124,6 +124,12 @@ pub const NODE_TERMINATION: Metric<1> = metric(
 );
 pub const PODS_DRAINED: Metric<1> =
     metric(Counter, "karpenter_pods_drained", &["reason"], "Pods removed from nodes that were leaving.");
+pub const PODS_EVICTED: Metric<2> = metric(
+    Counter,
+    "karpenter_pods_evicted",
+    &["nodepool", "cause"],
+    "Pods other than DaemonSets' that drains removed.",
+);
 pub const EVICTION_REQUESTS: Metric<1> =
     metric(Counter, "karpenter_pods_eviction_requests", &["code"], "Evictions asked for, by the answer's status.");
 pub const POD_STARTUP: Metric<0> =
@@ -150,7 +156,7 @@ pub const DISRUPTION_FAILURES: Metric<3> = metric(
 );
 
 /// Sorted by name.
-pub const ALL: [Header; 27] = [
+pub const ALL: [Header; 28] = [
     API_REQUESTS.0,
     RECONCILES.0,
     RECONCILE_ERRORS.0,
@@ -172,6 +178,7 @@ pub const ALL: [Header; 27] = [
     NODES_TERMINATED.0,
     NODE_TERMINATION.0,
     PODS_DRAINED.0,
+    PODS_EVICTED.0,
     EVICTION_REQUESTS.0,
     POD_STARTUP.0,
     SCHEDULING_DURATION.0,

@@ -36,6 +36,7 @@ pub struct ProvisioningGauges {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DrainBlocker {
     DoNotDisrupt,
+    LastReadyPod,
     Pdb,
     Volumes,
 }
@@ -185,6 +186,7 @@ impl Gauges {
     fn write_drains(&self, page: &mut Page) -> fmt::Result {
         let blockers = [
             (DrainBlocker::DoNotDisrupt, "do_not_disrupt"),
+            (DrainBlocker::LastReadyPod, "last_ready_pod"),
             (DrainBlocker::Pdb, "pdb"),
             (DrainBlocker::Volumes, "volumes"),
         ];

@@ -7,6 +7,7 @@ mod definitions;
 mod exposition;
 mod gauges;
 mod objects;
+mod policies;
 mod tallies;
 #[cfg(test)]
 mod tests;
@@ -99,7 +100,7 @@ impl Metrics {
         self.count(&RECONCILE_ERRORS, [controller]);
     }
 
-    /// `reason` is `provisioned`, `drifted` or `underutilized`.
+    /// `reason` is `provisioned`, or the cause of a move.
     pub fn claim_created(&self, reason: &str, pool: &str, min_values_relaxed: bool) {
         self.count(&CLAIMS_CREATED, [reason, pool, objects::truth(min_values_relaxed)]);
     }
@@ -144,8 +145,11 @@ impl Metrics {
     }
 
     /// A pod was evicted or deleted from a node that is leaving for this reason.
-    pub fn pod_drained(&self, reason: &str) {
+    pub fn pod_drained(&self, reason: &str, node: &Labels, is_daemon: bool) {
         self.count(&PODS_DRAINED, [reason]);
+        if !is_daemon {
+            self.count(&PODS_EVICTED, [label(node, keys::NODE_POOL), reason]);
+        }
     }
 
     /// A pod that was seen pending became ready, `took` after it was created.

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::exposition::{Page, Series};
+use super::{
+    exposition::{Page, Series},
+    policies,
+};
 use crate::{
     api::{Condition, EC2NodeClass, NodeClaim, NodePool},
     model::{CapacityType, InstanceType, Machine, MachineFacts, OutageKind, Pod, Snapshot, Stage, keys},
@@ -56,6 +59,7 @@ impl ClusterView {
         page.gauge("karpenter_cluster_state_unsynced_time_seconds", "For how long the view has not been synced.", lag)?;
         self.write_catalog(page)?;
         self.write_conditions(page)?;
+        policies::write(page, &self.snapshot)?;
         if self.per_object {
             self.write_nodes(page)?;
             self.write_pods(page)?;

@@ -23,6 +23,8 @@ impl World {
             self.check_eviction(&pod);
             self.count_eviction(&pod);
         }
-        self.delete(key, None).map(drop)
+        self.delete(key, None)?;
+        self.note_eviction(&pod);
+        Ok(())
     }
 }

@@ -13,6 +13,7 @@ pub const PODS: &str = "pods";
 pub const NODES: &str = "nodes";
 pub const CLAIMS: &str = "nodeclaims";
 pub const POOLS: &str = "nodepools";
+pub const POLICIES: &str = "disruptionpolicies";
 pub const POD_BUDGETS: &str = "poddisruptionbudgets";
 pub const DAEMON_SETS: &str = "daemonsets";
 pub const LEASES: &str = "leases";

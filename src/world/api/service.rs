@@ -21,6 +21,8 @@ use crate::{
     },
 };
 
+const REVIEWS: &str = "selfsubjectaccessreviews";
+
 pub fn client(world: Shared, link: Link) -> kube::Client {
     kube::Client::new(tower::service_fn(move |request| serve(world.clone(), link, request)), "kube-system")
 }
@@ -40,8 +42,11 @@ impl Target {
             rest => ("", rest),
         };
         let part = |index: usize| rest.get(index).copied().unwrap_or_default();
-        let plural =
-            Kind::WATCHED.map(Kind::plural).into_iter().chain([LEASES, "events"]).find(|known| *known == part(0))?;
+        let plural = Kind::WATCHED
+            .map(Kind::plural)
+            .into_iter()
+            .chain([LEASES, "events", REVIEWS])
+            .find(|known| *known == part(0))?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         Some(Self { key: Key::new(plural, namespace, part(1)), subresource: part(2).to_owned(), query })
     }
@@ -55,8 +60,10 @@ async fn serve(world: Shared, link: Link, request: Request<kube::client::Body>) 
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await.map_err(io::Error::other)?;
     let Some(target) = Target::of(&head) else { return Ok(denied(&NOT_FOUND)) };
-    if target.key.plural == "events" {
-        return Ok(Response::new(Body::from("{}")));
+    match target.key.plural {
+        "events" => return Ok(Response::new(Body::from("{}"))),
+        REVIEWS => return Ok(Response::new(Body::from(json!({ "status": { "allowed": true } }).to_string()))),
+        _ => {}
     }
     let is_write = head.method != Method::GET && target.key.plural != LEASES;
     let [there, back] = [(); 2].map(|()| Duration::from_millis(world.lock().random.u64(1..8)));

@@ -1,7 +1,9 @@
 //! The promises, checked against what the world really holds. Nothing here asks the controller's code what is right.
 
 mod limits;
+mod policies;
 mod rest;
+mod rolls;
 mod safety;
 mod truth;
 
@@ -30,6 +32,8 @@ pub struct Ledger {
     /// When it was, and to which object.
     pub last_write: (Timestamp, String),
     limits: limits::History,
+    policies: policies::History,
+    rolls: rolls::History,
     /// Each pool as it was until then, with the number of its claims.
     pools: Vec<(Timestamp, Arc<Value>, usize)>,
 }
@@ -38,6 +42,10 @@ impl World {
     pub(super) fn note_write(&mut self, key: &Key, old: Option<&Value>, new: Option<&Arc<Value>>) {
         let now = self.now();
         self.ledger.last_write = (now, format!("{}/{}", key.plural, key.name));
+        self.note_policy(key, old, new.map(AsRef::as_ref));
+        if let Some(new) = new.filter(|_| key.plural == POOLS) {
+            self.check_moves(old, new);
+        }
         let superseded = match (key.plural, old) {
             (POOLS, Some(old)) if new.is_none_or(|new| new["spec"] != old["spec"]) => Some(Arc::new(old.clone())),
             (CLAIMS, Some(old)) if new.is_none() => self.objects.named(POOLS, label(old, keys::NODE_POOL)).cloned(),
@@ -53,6 +61,8 @@ impl World {
     /// After a restore, nobody could have kept to the limits of a cluster that has come back from the past.
     pub(super) fn forget_checks(&mut self) {
         self.ledger.limits = limits::History::default();
+        self.ledger.rolls = rolls::History::default();
+        self.forget_moved();
     }
 
     fn was_just_restored(&self) -> bool {

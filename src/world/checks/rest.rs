@@ -51,11 +51,21 @@ impl World {
             .of_kind(NODES)
             .filter(|node| self.fleet.machines.contains_key(name(node)) && !self.is_rightly_stuck(name(node)))
         {
-            let taints = [keys::DISRUPTED_TAINT, keys::UNREGISTERED_TAINT, keys::CORDONED_TAINT];
+            let taints = [
+                keys::DISRUPTED_TAINT,
+                keys::UNREGISTERED_TAINT,
+                keys::CORDONED_TAINT,
+                keys::GOES_NEXT_TAINT,
+                keys::FINISHING_JOBS_TAINT,
+            ];
+            let has_jobs = self
+                .index
+                .pods_on(name(node))
+                .any(|pod| pod.is_live() && pod.owner.as_ref().is_some_and(|owner| owner.plural == "jobs"));
             found.extend(
                 taints
                     .into_iter()
-                    .filter(|key| has_taint(node, key))
+                    .filter(|key| has_taint(node, key) && !(has_jobs && *key == keys::FINISHING_JOBS_TAINT))
                     .map(|key| format!("node {} is left with the taint {key}", name(node))),
             );
         }
@@ -69,6 +79,9 @@ impl World {
                 running.map(|(subject, pause)| format!("the moves of {subject} still fail: {}", pause["cause"])),
             );
         }
+        let surged = self.index.pods.values().filter(|pod| annotation(&pod.object, keys::SURGE).is_some());
+        let surged = surged.filter(|pod| !self.is_rightly_stuck(pod.node.as_deref().unwrap_or_default()));
+        found.extend(surged.map(|pod| format!("{pod} is left in the middle of a surge")));
         for pod in self.index.waiting() {
             found.extend(pod.nominated.as_ref().map(|node| format!("{pod} is left nominated for {node}")));
         }
@@ -94,7 +107,8 @@ impl World {
                 self.pod_budgets(&pod.key.namespace).filter(|budget| pod.is_covered_by(budget)).collect();
             let is_refused = budgets.len() > 1
                 || budgets.iter().map(|budget| self.health(budget)).any(|(healthy, desired)| healthy <= desired);
-            pod.is_live() && (is_refused || annotation(&pod.object, keys::DO_NOT_DISRUPT).is_some())
+            pod.is_live()
+                && (is_refused || self.is_last_ready(pod) || annotation(&pod.object, keys::DO_NOT_DISRUPT).is_some())
         };
         self.objects.named(NODES, node).is_some_and(|node| is_deleted(node))
             && self.kubelet_works(node)

@@ -3,24 +3,39 @@
 use serde_json::{Value, json};
 
 use crate::{
-    model::keys,
+    model::{Timestamp, keys},
+    units::duration::parse_duration,
     world::{
         World,
         agenda::Key,
         api::{CLAIMS, NODES, PODS},
-        json::{annotation, is_deleted, label, name, text},
+        json::{annotation, is_deleted, label, name, text, time},
         kubernetes::{Pod, tolerates},
     },
 };
 
-/// The reason of the move that removes a claim, as budgets spell it.
-fn move_reason(claim: &Value) -> Option<&'static str> {
-    let removal: Value = serde_json::from_str(annotation(claim, keys::REMOVAL)?).ok()?;
-    super::REASONS.into_iter().find(|reason| reason.eq_ignore_ascii_case(text(&removal["cause"])))
+/// Why the controller removes a claim, as it has recorded.
+pub(super) fn cause(claim: &Value) -> String {
+    let removal: Value = serde_json::from_str(annotation(claim, keys::REMOVAL).unwrap_or_default()).unwrap_or_default();
+    text(&removal["cause"]).to_owned()
+}
+
+/// The reason of the move that removes a claim, as budgets spell it. Expiry is a move until its deadline.
+pub(super) fn move_reason(claim: &Value, now: Timestamp) -> Option<&'static str> {
+    let expiry = || {
+        Some(
+            time(&claim["metadata"]["creationTimestamp"])?
+                + parse_duration(text(&claim["spec"]["expireAfter"])).ok()?,
+        )
+    };
+    match cause(claim).as_str() {
+        "expired" => expiry().filter(|expiry| now < *expiry).map(|_| "Drifted"),
+        cause => super::REASONS.into_iter().find(|reason| reason.eq_ignore_ascii_case(cause)),
+    }
 }
 
 impl World {
-    fn claim_on(&self, node: &str) -> Option<&Value> {
+    pub(super) fn claim_on(&self, node: &str) -> Option<&Value> {
         self.objects.named(CLAIMS, self.fleet.machines.get(node)?.instance.claim.as_deref()?).map(AsRef::as_ref)
     }
 
@@ -59,9 +74,10 @@ impl World {
             || self.objects.named(NODES, node).is_none_or(|node| is_deleted(node));
         if annotation(&pod.object, keys::DO_NOT_DISRUPT) == Some("true") && !pod.is_finished {
             self.violate(format!("{pod} is evicted though it has {}", keys::DO_NOT_DISRUPT));
-        } else if !is_leaving && !self.was_just_restored() {
+        } else if !is_leaving && !self.was_just_restored() && !self.has_ready_stray_sibling(pod) {
             self.violate(format!("{pod} is evicted from {node}, which is not being removed"));
         }
+        self.check_eviction_against_policies(pod);
     }
 
     /// Called before the controller's deletion takes effect.
@@ -69,14 +85,18 @@ impl World {
         if self.was_just_restored() {
             return;
         }
-        if key.plural == PODS && !self.has_deadline(text(&object["spec"]["nodeName"])) {
+        self.check_removal_against_policies(key, object);
+        if key.plural == PODS && !self.has_deadline(text(&object["spec"]["nodeName"])) && !self.is_unwanted_stray(key) {
             self.violate(format!("pod {}/{} is deleted past its PodDisruptionBudgets", key.namespace, key.name));
         }
-        let Some(reason) = move_reason(object).filter(|_| key.plural == CLAIMS && !is_deleted(object)) else { return };
+        let Some(reason) = move_reason(object, self.now()).filter(|_| key.plural == CLAIMS && !is_deleted(object))
+        else {
+            return;
+        };
         let (pool, now) = (label(object, keys::NODE_POOL), self.now());
         let is_going = |claim: &Value| {
             is_deleted(claim)
-                && move_reason(claim).is_some()
+                && move_reason(claim, now).is_some()
                 && self.machine_of(claim).is_some_and(|machine| !machine.is_ending(now))
         };
         let (going, budget) =

@@ -109,7 +109,7 @@ impl World {
             let standing = disruption::standing(&snapshot, options, index);
             let is_true = match standing {
                 Standing::Stays { .. } => true,
-                Standing::Draining { ref block, .. } => block.is_some() && self.is_rightly_stuck(&machine.facts.name),
+                Standing::Draining { ref hold, .. } => hold.is_some() && self.is_rightly_stuck(&machine.facts.name),
                 Standing::Due(_) | Standing::Moving => false,
             };
             if !is_true {

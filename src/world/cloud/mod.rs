@@ -210,14 +210,14 @@ impl World {
             (machine.ending, machine.is_doomed) = (Some(if warns { now + SPOT_WARNING } else { now }), true)
         });
         if warns {
-            let notice = Notice {
-                kind: NoticeKind::SpotInterrupted,
-                instance_ids: vec![name.to_owned()],
-                sent: Some(now),
-                receipt: name.to_owned(),
-            };
-            self.fleet.notices.insert(name.to_owned(), (now, notice));
-            self.fleet.posted.notify_waiters();
+            self.notify(NoticeKind::SpotInterrupted, name);
         }
+    }
+
+    pub(super) fn notify(&mut self, kind: NoticeKind, name: &str) {
+        let (now, receipt) = (self.now(), format!("{name}/{kind:?}"));
+        let notice = Notice { kind, instance_ids: vec![name.to_owned()], sent: Some(now), receipt: receipt.clone() };
+        self.fleet.notices.insert(receipt, (now, notice));
+        self.fleet.posted.notify_waiters();
     }
 }

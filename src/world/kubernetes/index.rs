@@ -12,12 +12,12 @@ use serde_json::Value;
 use super::matching::selects;
 use crate::{
     convert::Kind,
-    model::{Labels, Timestamp},
+    model::{Labels, Timestamp, keys},
     units::{Quantity, Resources},
     world::{
         agenda::Key,
         api::DAEMON_SETS,
-        json::{amounts, condition, holds, is_deleted, items, label, labels, text, time},
+        json::{amounts, annotation, condition, holds, is_deleted, items, label, labels, text, time},
     },
 };
 
@@ -33,6 +33,8 @@ pub struct Pod {
     pub created: Timestamp,
     /// A Deployment stands in for its ReplicaSets.
     pub owner: Option<Key>,
+    /// Its owner, or the Deployment whose ReplicaSet has let it go.
+    pub workload: Option<Key>,
     /// The node that a DaemonSet made it for.
     pub pinned: Option<String>,
     /// The same for pods that any node treats alike.
@@ -60,6 +62,7 @@ impl Pod {
             requests: requests(spec),
             priority: spec["priority"].as_i64().unwrap_or_default(),
             created: time(&metadata["creationTimestamp"]).unwrap_or_default(),
+            workload: owner.clone().or_else(|| maker(key, object)),
             owner,
             pinned: pin["matchFields"][0]["values"][0].as_str().filter(|_| is_daemon).map(str::to_owned),
             likeness: FxBuildHasher.hash_one((&key.namespace, &metadata["labels"], spec)),
@@ -118,7 +121,24 @@ impl std::fmt::Display for Pod {
     }
 }
 
+/// The Deployment that made a pod, by the stem of its name.
+fn maker(key: &Key, pod: &Value) -> Option<Key> {
+    let (name, _hash) = text(&pod["metadata"]["generateName"]).strip_suffix('-')?.rsplit_once('-')?;
+    Some(Key::new(Kind::Deployment.plural(), &key.namespace, name))
+}
+
+/// The key under which a Deployment's pods without an owner are listed.
+fn strays(deployment: Key) -> Key {
+    Key { plural: "", ..deployment }
+}
+
+/// Whether it has lost the label by which its Deployment's ReplicaSet selects it.
+pub fn is_let_go(pod: &Value) -> bool {
+    annotation(pod, keys::SURGE).is_some() && label(pod, TEMPLATE_HASH).is_empty()
+}
+
 fn owner(key: &Key, pod: &Value) -> Option<Key> {
+    (!is_let_go(pod)).then_some(())?;
     let reference = &pod["metadata"]["ownerReferences"][0];
     let (kind, name) = (Kind::from_name(text(&reference["kind"]))?, text(&reference["name"]));
     let deployment = name.strip_suffix(label(pod, TEMPLATE_HASH)).and_then(|name| name.strip_suffix('-'));
@@ -210,6 +230,11 @@ impl Index {
         self.owned.get(owner).into_iter().flat_map(BTreeMap::values)
     }
 
+    /// Also those that it has let go, which a Service still selects.
+    pub fn pods_of(&self, workload: &Key) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.owned_by(workload).chain(self.owned_by(&strays(workload.clone())))
+    }
+
     pub fn daemons_of(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.owned_by(&Key::new(DAEMON_SETS, "", node))
     }
@@ -227,14 +252,23 @@ impl Index {
     pub fn set_pod(&mut self, key: &Key, object: Option<&Arc<Value>>) -> (Option<Arc<Pod>>, Option<Arc<Pod>>) {
         let old = self.pods.remove(key);
         let new = object.map(|object| match &old {
-            Some(old) if old.object["metadata"]["labels"] == object["metadata"]["labels"] => {
+            Some(old)
+                if ["labels", "ownerReferences"]
+                    .iter()
+                    .all(|field| old.object["metadata"][field] == object["metadata"][field]) =>
+            {
                 Pod::clone(old).with_state(object)
             }
             _ => Pod::read(key, object),
         });
         let new = new.map(Arc::new);
-        let group =
-            |pod: &Pod| pod.pinned.as_ref().map(|node| Key::new(DAEMON_SETS, "", node)).or_else(|| pod.owner.clone());
+        let group = |pod: &Pod| {
+            pod.pinned
+                .as_ref()
+                .map(|node| Key::new(DAEMON_SETS, "", node))
+                .or_else(|| pod.owner.clone())
+                .or_else(|| pod.workload.clone().map(strays))
+        };
         if let Some(old) = &old {
             self.repelling.remove(key);
             if let Some(name) = old.node.as_ref().or(old.nominated.as_ref()) {

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::index::Pod;
 use crate::{
+    cloud::sim::class,
     model::Timestamp,
     units::duration::parse_duration,
     world::{
@@ -44,7 +45,7 @@ impl World {
                 self.delete(key, Some(0)).ok();
             }
         } else if pod.is_running {
-            self.set_ready(key, true);
+            self.set_ready(key, !self.is_broken(&pod));
             let started = time(&pod.object["status"]["startTime"]).unwrap_or(pod.created);
             if span(RUNS_FOR).is_some_and(|length| self.is_time(key, started, length)) {
                 self.finish(&pod);
@@ -53,12 +54,18 @@ impl World {
             let bound = time(&condition(&pod.object, "PodScheduled")["lastTransitionTime"]).unwrap_or(pod.created);
             if self.is_time(key, bound, start_delay(&pod)) {
                 let status = json!({ "phase": "Running", "startTime": stamp(self.now()) });
+                let ready = if self.is_broken(&pod) { "False" } else { "True" };
                 self.edit(key, |pod| {
                     merge(pod, json!({ "status": status }));
-                    set_condition(pod, json!({ "type": "Ready", "status": "True" }));
+                    set_condition(pod, json!({ "type": "Ready", "status": ready }));
                 });
             }
         }
+    }
+
+    fn is_broken(&self, pod: &Pod) -> bool {
+        let site = pod.node.as_ref().and_then(|node| self.index.sites.get(node));
+        !pod.is_daemon() && site.is_some_and(|site| class::breaks_pods(&site.labels))
     }
 
     /// Whether `span` has gone by since `start`. If it has not, the pod is looked at again when it has.

@@ -34,6 +34,7 @@ impl World {
             PODS => {
                 let (old, new) = self.index.set_pod(key, new);
                 self.count_pod(old.as_deref(), new.as_deref());
+                self.note_readiness(old.as_deref(), new.as_deref());
                 self.queue_for_pod(old.as_deref(), new.as_deref());
                 let Some(pod) = new.as_ref().or(old.as_ref()) else { return };
                 match &pod.owner {
@@ -42,6 +43,9 @@ impl World {
                     ),
                     owner => jobs.extend(owner.clone().map(Job::Workload)),
                 }
+                jobs.extend(
+                    old.as_ref().and_then(|old| old.owner.clone()).filter(|_| pod.owner.is_none()).map(Job::Workload),
+                );
                 jobs.extend((pod.node.is_some() && new.is_some()).then(|| Job::Pod(key.clone())));
                 jobs.extend(self.pod_budgets(&key.namespace).next().map(|_| Job::PodBudgets(key.namespace.clone())));
             }
@@ -90,7 +94,10 @@ impl World {
             Job::PodBudgets(namespace) => self.sync_pod_budgets(&namespace),
             Job::CollectClaims => self.collect_claims(),
             Job::Schedule => self.schedule(),
-            Job::Pod(key) => self.sync_pod(&key),
+            Job::Pod(key) => {
+                self.sync_ownership(&key);
+                self.sync_pod(&key);
+            }
             Job::Node(name) => self.sync_node(&name),
             Job::CheckLimits => self.check_limits(None),
         }

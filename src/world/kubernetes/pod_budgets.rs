@@ -14,6 +14,12 @@ impl World {
 
     /// How many of a budget's pods are healthy, and how many have to be.
     pub(in crate::world) fn health(&self, budget: &Value) -> (usize, usize) {
+        let (healthy, desired, _) = self.census(budget);
+        (healthy, desired)
+    }
+
+    /// The same, and how many its workloads want.
+    fn census(&self, budget: &Value) -> (usize, usize, usize) {
         let covered = self
             .index
             .pods
@@ -27,18 +33,19 @@ impl World {
             Some(unavailable) => expected.saturating_sub(unavailable),
             None => share(&budget["spec"]["minAvailable"], expected, true).unwrap_or_default(),
         };
-        (covered.iter().filter(|pod| pod.is_ready).count(), desired)
+        (covered.iter().filter(|pod| pod.is_ready).count(), desired, expected)
     }
 
     pub(super) fn sync_pod_budgets(&mut self, namespace: &str) {
         for budget in self.pod_budgets(namespace).cloned().collect::<Vec<_>>() {
-            let (healthy, desired) = self.health(&budget);
+            let (healthy, desired, expected) = self.census(&budget);
             let status = json!({
-                "observedGeneration": budget["metadata"]["generation"],
-                "currentHealthy": healthy,
-                "desiredHealthy": desired,
-                "disruptionsAllowed": healthy.saturating_sub(desired),
-            });
+                           "observedGeneration": budget["metadata"]["generation"],
+                           "currentHealthy": healthy,
+                           "desiredHealthy": desired,
+            "expectedPods": expected,
+                           "disruptionsAllowed": healthy.saturating_sub(desired),
+                       });
             self.edit(&Key::of(POD_BUDGETS, &budget), |budget| budget["status"] = status);
         }
     }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
-use super::index::{Pod, TEMPLATE_HASH};
+use super::index::{Pod, TEMPLATE_HASH, is_let_go};
 use crate::world::{
     World,
     agenda::Key,
@@ -60,6 +60,21 @@ impl World {
             (_, Some(deployment)) => self.sync_deployment(&deployment, pods),
         }
         self.count_workload(key);
+    }
+
+    /// A ReplicaSet releases a pod that loses its label, and adopts one that has it back.
+    pub(super) fn sync_ownership(&mut self, key: &Key) {
+        let Some(pod) = self.index.pods.get(key).filter(|pod| pod.owner.is_none() && !pod.is_deleted) else { return };
+        let deployment = pod.workload.as_ref().and_then(|workload| self.objects.get(workload));
+        let owners = match deployment.zip(pod.labels.get(TEMPLATE_HASH)) {
+            _ if is_let_go(&pod.object) => Value::Null,
+            Some((deployment, hash)) => {
+                let (name, uid) = (format!("{}-{hash}", name(deployment)), &deployment["metadata"]["uid"]);
+                json!([{ "kind": "ReplicaSet", "name": name, "uid": uid, "controller": true }])
+            }
+            None => return,
+        };
+        self.edit(key, |pod| merge(pod, json!({ "metadata": { "ownerReferences": owners } })));
     }
 
     pub(super) fn delete_pods<'a>(&mut self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) {

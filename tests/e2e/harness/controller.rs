@@ -83,7 +83,9 @@ impl Launch<'_> {
         let cluster = self.cluster;
         let (deployments, mut access): (Vec<Value>, Vec<Value>) =
             self.render().into_iter().partition(|object| object["kind"] == "Deployment");
-        access.retain(|object| object["kind"] == "ServiceAccount" || text(&object["kind"]).contains("Role"));
+        access.retain(|object| {
+            ["ServiceAccount", "Role", "Admission"].iter().any(|word| text(&object["kind"]).contains(word))
+        });
         let pod = &deployments[0]["spec"]["template"]["spec"];
         let (account, container) = (text(&pod["serviceAccountName"]), &pod["containers"][0]);
         let user = user_name(NAMESPACE, account);

@@ -64,6 +64,11 @@ pub fn capacity_limit(name: &str, spec: &str) -> Value {
     json!({ "apiVersion": "headroom.sh/v1alpha1", "kind": "CapacityLimit", "metadata": { "name": name }, "spec": spec })
 }
 
+pub fn policy(name: &str, spec: &str) -> Value {
+    let spec = merged(json!({}), spec);
+    json!({ "apiVersion": "headroom.sh/v1alpha1", "kind": "DisruptionPolicy", "metadata": { "name": name }, "spec": spec })
+}
+
 fn pod_spec(cpu: &str, spec: &str) -> Value {
     let container = json!({ "name": "main", "image": "pause", "resources": { "requests": { "cpu": cpu } } });
     merged(json!({ "containers": [container] }), spec)

@@ -9,13 +9,15 @@ use serde_json::{Value, json};
 use super::{Cluster, PATIENCE, client::Refusal, documents, eventually_eq};
 
 const CLUSTER_SCOPED: &str = "CSINode CapacityLimit ClusterRole ClusterRoleBinding CustomResourceDefinition \
+    DisruptionPolicy ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding \
     EC2NodeClass Namespace Node NodeClaim NodePool PersistentVolume PriorityClass StorageClass VolumeAttachment";
 
 fn api_root(kind: &str) -> &'static str {
     match kind {
         "NodePool" | "NodeClaim" => "/apis/karpenter.sh/v1",
         "EC2NodeClass" => "/apis/karpenter.k8s.aws/v1",
-        "CapacityLimit" => "/apis/headroom.sh/v1alpha1",
+        "CapacityLimit" | "DisruptionPolicy" => "/apis/headroom.sh/v1alpha1",
+        "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => "/apis/admissionregistration.k8s.io/v1",
         "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet" => "/apis/apps/v1",
         "Job" => "/apis/batch/v1",
         "Lease" => "/apis/coordination.k8s.io/v1",
@@ -32,7 +34,7 @@ fn collection(kind: &str, namespace: Option<&str>) -> String {
     let namespace = namespace.filter(|_| !CLUSTER_SCOPED.split_whitespace().any(|scoped| scoped == kind));
     let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
     let ending = if kind.ends_with('s') { "es" } else { "s" };
-    format!("{}{scope}/{}{ending}", api_root(kind), kind.to_lowercase())
+    format!("{}{scope}/{}", api_root(kind), format!("{kind}{ending}").to_lowercase().replace("policys", "policies"))
 }
 
 fn path(kind: &str, name: &str) -> String {

@@ -2,13 +2,19 @@
 
 mod moves;
 mod pods;
+mod policies;
 mod recovery;
+mod rolls;
+mod settling;
+mod surge;
 
 use serde_json::{Value, json};
 
-use crate::manifests::merged;
+use crate::{manifests::merged, script::Outcome};
 
 const CONSOLIDATES: &str = "disruption: {consolidateAfter: 0s}";
+const BEGINS: &str = "disrupting node(s)";
+const EVICTED: &str = "is evicted";
 const UNSCHEDULABLE: &str = "karpenter_scheduler_unschedulable_pods_count";
 
 fn protected(pod: Value) -> Value {
@@ -26,4 +32,19 @@ fn in_pool(name: &str) -> String {
 
 fn drifted(pool: Value) -> Value {
     merged(pool, "spec: {template: {metadata: {labels: {release: next}}}}")
+}
+
+/// Pods run on its nodes, and never become ready.
+fn broken(pool: Value) -> Value {
+    merged(pool, "spec: {template: {metadata: {labels: {sim.headroom.sh/breaks-pods: 'true'}}}}")
+}
+
+fn annotated(workload: Value, annotations: &str) -> Value {
+    merged(workload, &format!("spec: {{template: {{metadata: {{annotations: {{{annotations}}}}}}}}}"))
+}
+
+/// The message of the pool `main`, if its roll has halted.
+fn halt(outcome: &Outcome) -> Option<&str> {
+    let conditions = outcome.get("NodePool", "main")["status"]["conditions"].as_array().unwrap();
+    conditions.iter().find(|one| one["type"] == "RollHalted" && one["status"] == "True")?["message"].as_str()
 }

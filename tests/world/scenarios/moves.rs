@@ -2,14 +2,12 @@
 
 use serde_json::json;
 
-use super::{CONSOLIDATES, drifted, in_pool, pod_budget, protected};
+use super::{BEGINS, CONSOLIDATES, drifted, in_pool, pod_budget, protected};
 use crate::{
     catalog::{PLAIN, VARIED},
     manifests::{deployment, medium_pool, merged, pod, pool},
     script::Script,
 };
-
-const BEGINS: &str = "disrupting node(s)";
 
 /// A full pool with one large node, which is worth replacing from second 300.
 fn full_pool() -> Script {

@@ -34,6 +34,17 @@ pub async fn set_taint(env: &Env, node: &NodeRecord, wanted: bool) -> Result<(),
     .await
 }
 
+/// Puts each taint on or takes it off.
+pub async fn set_taints(env: &Env, node: &NodeRecord, own: &[(Taint, bool)]) -> Result<(), ApiError> {
+    node_edits::edit(env, node, None, |live| {
+        let mut taints =
+            without(&live["spec"]["taints"], |held| own.iter().any(|(taint, _)| held["key"] == *taint.key));
+        taints.extend(own.iter().filter(|(_, is_wanted)| *is_wanted).map(|(taint, _)| json!(taint)));
+        json!({ "spec": { "taints": taints } })
+    })
+    .await
+}
+
 /// Keeps new pods and load balancers' traffic away from a node that is sure to go.
 pub async fn close(env: &Env, node: &NodeRecord) -> Result<(), ApiError> {
     set_taint(env, node, true).await?;

@@ -28,8 +28,8 @@ pub struct Market {
     /// Those that hold for the claim's pool now.
     outages: Vec<Outage>,
     /// The offerings that the cloud lately took back, which are asked for only when no other is open.
- reclaimed: Vec<OutageScope>,
-expected_type: Option<String>,
+    reclaimed: Vec<OutageScope>,
+    expected_type: Option<String>,
 }
 
 impl Market {
@@ -92,12 +92,15 @@ impl Market {
             let is_hidden = outages.iter().any(|outage| covers(&outage.scope, choice, capacity_type));
             if !is_hidden && (types.len() < MOST_TYPES || types.contains(name)) {
                 types.insert(name);
-                choices.push(choice.clone()); } }
+                choices.push(choice.clone());
+            }
+        }
         let is_fresh = |choice: &Choice| !self.reclaimed.iter().any(|scope| covers(scope, choice, capacity_type));
         if choices.iter().any(is_fresh) {
             choices.retain(is_fresh);
         }
-        choices }
+        choices
+    }
 
     /// Why no choice is open, and an outage to record if planning would otherwise make the same claim again.
     pub fn why_none(&self) -> (Failure, Option<Refusal>) {

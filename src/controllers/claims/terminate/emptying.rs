@@ -5,7 +5,10 @@ use std::time::Duration;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::holds::{self, Hold};
+use super::{
+    holds::{self, Hold},
+    pause,
+};
 use crate::{
     api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
     cluster::ApiError,
@@ -57,6 +60,18 @@ impl Emptying {
         nodes::close(env, node).await?;
         let closed = *self.closed.get_or_insert_with(Instant::now);
         let deadline = claim.and_then(deadline);
+        let pausing = claim.and_then(|claim| pause::pausing(env, claim, node, removal));
+        if let Some((claim, deadline)) = claim.zip(deadline)
+            && pause::hold_deadline(env, claim, deadline, pausing.is_some()).await?
+        {
+            return Ok(false);
+        }
+        if let Some(hold) = pausing.map(Hold::of_pause) {
+            let noted = note(env, claim, DRAINED, ConditionStatus::Unknown, hold.reason, &hold.message).await;
+            self.drained = None;
+            self.set_hold(env, node, claim, Some(hold));
+            return noted.map(|()| false);
+        }
 
         let progress = self.drain.step(env, node, removal, deadline).await;
         if progress.remaining > 0 {

@@ -1,12 +1,13 @@
 //! What keeps a node's drain from finishing, and how that is told.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     cluster::Subject,
     controllers::{claims::drain::Remainder, runtime::Env},
-    disruption::PodBlock,
+    disruption::{Blocker, PodBlock},
     explain,
+    model::Policy,
     telemetry::{DrainBlocker, DrainGauges, Phase, Repeats},
 };
 
@@ -33,11 +34,13 @@ impl Hold {
         let (reason, label, pod) = match first {
             PodBlock::Protected(pod) => ("DoNotDisrupt", "do_not_disrupt", pod),
             PodBlock::Budgets(pod, _) => ("PodDisruptionBudget", "pdb", pod),
+            PodBlock::LastReady(pod) => ("LastReadyPod", "last_ready_pod", pod),
         };
         let named: Vec<_> = first.budgets().iter().map(|one| format!("{}/{}", one.namespace, one.name)).collect();
         let blockers = progress.blocks.iter().map(|block| match block {
             PodBlock::Protected(_) => DrainBlocker::DoNotDisrupt,
             PodBlock::Budgets(..) => DrainBlocker::Pdb,
+            PodBlock::LastReady(_) => DrainBlocker::LastReadyPod,
         });
         Some(Self {
             reason,
@@ -48,6 +51,11 @@ impl Hold {
             blockers: blockers.collect(),
             budgets: budget_names(&progress.blocks),
         })
+    }
+
+    pub fn of_pause(policy: Arc<Policy>) -> Self {
+        let message = explain::blocker_message(&Blocker::Paused(policy));
+        Self { reason: "Paused", label: "paused", message, ..Self::default() }
     }
 
     pub fn of_volumes(volumes: &[String]) -> Self {

@@ -6,12 +6,13 @@ use crate::{
         condition::{self, READY, VALIDATION},
     },
     controllers::claims::outages::REGISTRATION,
-    explain,
-    model::{NotReady, Timestamp},
+    disruption, explain,
+    model::{NotReady, Pool, Snapshot, Timestamp},
     scheduling::LimitReport,
 };
 
 pub const LIMITS_EXCEEDED: &str = "LimitsExceeded";
+pub const ROLL_HALTED: &str = "RollHalted";
 const CLASS_READY: &str = "NodeClassReady";
 const CLASS_UNSETTLED: &str = "NodeClassReadinessUnknown";
 
@@ -81,6 +82,17 @@ impl Standing {
             None => {
                 self.set(REGISTRATION, ConditionStatus::Unknown, "AwaitingReconciliation", "no node has joined yet")
             }
+        }
+    }
+
+    /// It is no input of Ready, and only a pool whose policy asks for waves has it.
+    pub fn set_roll(&mut self, snapshot: &Snapshot, pool: &Pool) {
+        match disruption::halt(snapshot, pool).zip(snapshot.ongoing.roll(&pool.name)) {
+            Some((cause, roll)) => {
+                self.set(ROLL_HALTED, true, ROLL_HALTED, &explain::halt_message(cause, &roll.change))
+            }
+            None if pool.policies.rollout().is_some() => self.set(ROLL_HALTED, false, "NotHalted", ""),
+            None => drop(condition::remove(&mut self.conditions, ROLL_HALTED)),
         }
     }
 

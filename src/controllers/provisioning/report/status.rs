@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Causes, Judged,
-    standing::{LIMITS_EXCEEDED, Standing},
+    standing::{LIMITS_EXCEEDED, ROLL_HALTED, Standing},
 };
 use crate::{
     api::{Condition, ConditionStatus, condition},
@@ -43,6 +43,8 @@ struct Update {
     patch: Value,
     /// `LimitsExceeded`, if the patch changes its status or reason.
     turn: Option<Condition>,
+    /// The message of `RollHalted`, if the patch makes it true.
+    halt: Option<String>,
 }
 
 impl Statuses {
@@ -112,6 +114,7 @@ fn update(
     if !env.settings.observe {
         standing.set_readiness(snapshot.pool(name)?.not_ready.as_ref());
         standing.set_registration(env.store().outage_log().registration_health(name));
+        standing.set_roll(snapshot, snapshot.pool(name)?);
         let class = &pool.spec.template.spec.node_class_ref.name;
         wanted = figures(report);
         let turned_away =
@@ -158,7 +161,11 @@ impl Update {
         let quiet = explain::limit_reason(LimitState::WithinLimits);
         let before = condition::find(old_conditions, LIMITS_EXCEEDED).map_or(quiet, |old| old.reason.as_str());
         let turn = condition::find(&standing.conditions, LIMITS_EXCEEDED).filter(|new| new.reason != before).cloned();
-        Some(Self { about: Subject::of(kind, metadata), version: metadata.resource_version.clone(), patch, turn })
+        let is_halted = |conditions| condition::is_true(conditions, ROLL_HALTED);
+        let halt = condition::find(&standing.conditions, ROLL_HALTED)
+            .filter(|_| is_halted(&standing.conditions) && !is_halted(old_conditions));
+        let halt = halt.map(|halt| halt.message.clone());
+        Some(Self { about: Subject::of(kind, metadata), version: metadata.resource_version.clone(), patch, turn, halt })
     }
 }
 
@@ -179,7 +186,7 @@ fn merge_patch(old: &Value, wanted: &Value) -> Option<Value> {
 
 /// Returns the object's new version.
 async fn send(env: &Env, update: &Update) -> Result<Option<String>, ApiError> {
-    let Update { about, version, patch, turn } = update;
+    let Update { about, version, patch, turn, halt } = update;
     let patch = json!({ "metadata": { "resourceVersion": version }, "status": patch });
     let reply = env.cluster.patch_status(about.kind, "", &about.name, &patch).await?;
     if let Some(Condition { status, reason, message, .. }) = turn {
@@ -188,6 +195,16 @@ async fn send(env: &Env, update: &Update) -> Result<Option<String>, ApiError> {
         let named = |kind: Kind| (about.kind == kind).then_some(about.name.as_str());
         let (nodepool, capacitylimit) = (named(Kind::NodePool), named(Kind::CapacityLimit));
         tracing::info!(controller = CONTROLLER, nodepool, capacitylimit, %reason, detail = %message, "limits' standing changed");
+    }
+    if let Some(message) = halt {
+        env.cluster.event(about.clone(), true, ROLL_HALTED, message.clone());
+        tracing::warn!(
+            controller = CONTROLLER,
+            nodepool = about.name,
+            reason = ROLL_HALTED,
+            detail = message,
+            "halted a roll"
+        );
     }
     Ok(reply["metadata"]["resourceVersion"].as_str().map(str::to_owned))
 }

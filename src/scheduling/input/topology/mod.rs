@@ -228,6 +228,14 @@ impl<'a> Topology<'a> {
         self.partitions.lanes(market, order, &ties.partitions)
     }
 
+    /// Adds one pod on the machine to the counts of its own spreads over zones and the like.
+    pub fn count_for_spreads(&self, counts: &mut Counts, ties: &Ties<'_>, machine: usize) {
+        let spreads = ties.rules.iter().filter(|rule| matches!(rule.bound, Bound::Skew { .. }));
+        for tally in ties.counted_in.iter().filter(|tally| spreads.clone().any(|rule| rule.tally == **tally)) {
+            self.domain_of(*tally, machine).into_iter().for_each(|domain| counts.add(*tally, domain, 1));
+        }
+    }
+
     /// Adds a machine and its pods to the counts, or with -1 takes them out.
     pub fn count_machine(&self, counts: &mut Counts, machine: usize, times: i32) {
         self.census.on_machine(machine, |tally| {

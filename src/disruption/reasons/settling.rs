@@ -1,0 +1,65 @@
+//! Plans toward the settled cluster: which machines it does without. Pods are kept off those, and so move once.
+
+use crate::{
+    disruption::{
+        Move,
+        safeguards::survey::{Candidate, Survey},
+    },
+    model::keys,
+};
+
+/// No further machine is tried once the search has taken this much work.
+const MOST_WORK: u64 = 60_000_000;
+/// How many of the machines that would stay are tried against new ones.
+const MOST_REPLACEMENTS: usize = 12;
+/// A machine that would end up this full is not.
+const WELL_USED: f64 = 0.75;
+/// Pods are moved a second time only to save this share of the price of the machine that they came to.
+pub const SECOND_MOVE_SHARE: f64 = 0.25;
+
+/// As many of the candidates as the other machines have room for, by the order given. Each has room on its own.
+pub fn absorbed<'c, 'a>(survey: &Survey<'_>, order: &[&'c Candidate<'a>], closed: &[bool]) -> Vec<&'c Candidate<'a>> {
+    let sizes: Vec<_> = (2..=order.len()).collect();
+    let prefix = order.len().min(1) + sizes.partition_point(|size| survey.absorbs(&order[..*size], closed));
+    let (mut surplus, end) = (order[..prefix].to_vec(), survey.work() + MOST_WORK);
+    for candidate in order.iter().skip(prefix + 1).take_while(|_| survey.work() < end) {
+        surplus.push(candidate);
+        if !survey.absorbs(&surplus, closed) {
+            surplus.pop();
+        }
+    }
+    surplus
+}
+
+/// Adds the machines that would be worth replacing even after taking in pods. `of` plans a set's removal.
+pub fn add_oversized<'c, 'a>(
+    survey: &Survey<'_>,
+    surplus: &mut Vec<&'c Candidate<'a>>,
+    candidates: &[&'c Candidate<'a>],
+    of: impl Fn(&[&Candidate<'a>]) -> Option<Move>,
+) {
+    let Some(settled) = of(surplus) else { return };
+    let fill = |candidate: &Candidate<'_>| {
+        let arrivals = settled.placements.iter().filter(|placed| placed.machine == candidate.index);
+        let pods = candidate.machine.pods.iter().chain(arrivals.flat_map(|placed| &placed.pods));
+        let share = |resource: &str| {
+            let used: f64 = pods.clone().map(|pod| pod.shape.requests.get(resource).as_f64()).sum();
+            used / candidate.machine.facts.allocatable.get(resource).as_f64()
+        };
+        share(keys::CPU).max(share(keys::MEMORY))
+    };
+    let staying = candidates.iter().filter(|candidate| !settled.removes(&candidate.machine.facts.name));
+    let mut roomy: Vec<_> =
+        staying.map(|candidate| (fill(candidate), *candidate)).filter(|(fill, _)| *fill < WELL_USED).collect();
+    roomy.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    let (mut saving, end) = (settled.saving, survey.work() + MOST_WORK);
+    for (_, candidate) in roomy.into_iter().take(MOST_REPLACEMENTS).take_while(|_| survey.work() < end) {
+        surplus.push(candidate);
+        let is_worth_it =
+            |found: &Move| (found.saving - saving).dollars() >= candidate.price().dollars() * SECOND_MOVE_SHARE;
+        match of(surplus).filter(is_worth_it) {
+            Some(found) => saving = found.saving,
+            None => drop(surplus.pop()),
+        }
+    }
+}
