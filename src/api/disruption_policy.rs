@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, UnknownFields, patterns, schema};
 
 pub const PAUSED: &str = "Paused";
+/// The reason of a `Paused` that has turned false.
+pub const RESUMED: &str = "Resumed";
 pub const SURGE_ALLOWED: &str = "SurgeAllowed";
 
 /// The pools, and the care that their nodes get.

@@ -5,14 +5,15 @@ use std::{collections::BTreeSet, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, Time};
 use kube::{Api, ResourceExt, api::PostParams};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::{
     Error, Globals, block_on,
-    screen::{Screen, Tone},
+    screen::{self, Screen, Tone},
     source,
 };
 use crate::{
-    api::DisruptionPolicy,
+    api::{DisruptionPolicy, condition},
     cluster::{self, ApiError},
     convert::{self, Kind},
     disruption::Blocker,
@@ -25,6 +26,9 @@ use crate::{
 const NAME: &str = "paused";
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_CONFLICTS: usize = 5;
+/// For the controller's confirmation.
+const LOOKS: usize = 20;
+const LOOK_GAP: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -163,8 +167,23 @@ async fn change(
             Err(error) => return Err(missing_crd(error)),
         }
     }
-    cluster::load(&client, &[Kind::DisruptionPolicy], &mut store, Timestamp::now()).await?;
+    for _ in 0..LOOKS {
+        sleep(LOOK_GAP).await;
+        cluster::load(&client, &[Kind::DisruptionPolicy], &mut store, Timestamp::now()).await?;
+        if store.policy_records().any(|record| record.policy.name == NAME && is_seen(&record.object)) {
+            return Ok(store);
+        }
+    }
+    screen::remark(
+        "warning",
+        "no controller has confirmed this yet; check that one leads, and may list disruptionpolicies",
+    );
     Ok(store)
+}
+
+fn is_seen(policy: &DisruptionPolicy) -> bool {
+    let ready = policy.status.as_ref().and_then(|status| condition::find(&status.conditions, condition::READY));
+    ready.is_some_and(|ready| ready.observed_generation == policy.metadata.generation)
 }
 
 fn missing_crd(error: ApiError) -> Error {

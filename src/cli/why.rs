@@ -13,7 +13,7 @@ use crate::{
     cluster::Connection,
     disruption::{self, Blocker, Note, Standing},
     explain::{self, Answer, Outlook, Owner, text},
-    model::{ClaimFacts, keys},
+    model::keys,
     units::Price,
 };
 
@@ -58,7 +58,7 @@ struct NodeReport<'a> {
     /// Each thing that keeps the node.
     blockers: Vec<String>,
     notes: Vec<String>,
-    /// When it goes whatever keeps it.
+    /// When it goes whatever keeps it. During a pause that is not known.
     expires: Option<String>,
 }
 
@@ -185,7 +185,15 @@ fn why_node(view: &View, target: &Target<'_>, args: &WhyArgs) -> Result<(), Erro
             _ => Vec::new(),
         },
         notes: notes.iter().filter(|note| !is_told(note)).map(explain::note_message).collect(),
-        expires: facts.claim.as_ref().and_then(ClaimFacts::expiry).map(|time| format!("{time:.0}")),
+        expires: facts
+            .claim
+            .as_ref()
+            .and_then(|claim| {
+                view.snapshot
+                    .pool_of(facts)
+                    .map_or(claim.expiry(), |pool| pool.policies.deadline(claim, view.snapshot.now))
+            })
+            .map(|time| format!("{time:.0}")),
     };
     Ok(args.query.output.print(|| &report, || draw_node(&report))?)
 }

@@ -28,6 +28,8 @@ const CONNECTION_SLACK: Duration = Duration::from_secs(10);
 /// A resumed watch is trusted once it has had this long to deliver its backlog or to expire.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+/// A server that has been away for this long may have been restored, and have used the same versions again since.
+const LONG_ABSENCE: Duration = Duration::from_secs(10);
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
 const MISSING_CRD_PAUSE: Duration = Duration::from_secs(5);
 
@@ -274,9 +276,9 @@ impl Watcher<'_> {
     }
 
     fn note_failure(&mut self, error: &ApiError) {
-        self.cluster.progress.lock().lagging.entry(self.kind).or_insert_with(Instant::now);
+        let lag = self.cluster.progress.lock().lagging.entry(self.kind).or_insert_with(Instant::now).elapsed();
         // 410 is an expired version, and 504 one that a restored server has not reached.
-        if matches!(error.code(), Some(404 | 410 | 504)) {
+        if matches!(error.code(), Some(404 | 410 | 504)) || (error.code().is_none() && lag >= LONG_ABSENCE) {
             self.version = None;
         }
         self.failures = self.failures.saturating_add(1);

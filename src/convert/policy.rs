@@ -10,7 +10,7 @@ use super::{Invalid, custom, selector::LabelSelector, wire};
 use crate::{
     api::{
         ConditionStatus, DisruptionPolicy, condition,
-        disruption_policy::{PAUSED, PolicyWindow, SURGE_ALLOWED},
+        disruption_policy::{PAUSED, PolicyWindow, RESUMED, SURGE_ALLOWED},
         validate,
     },
     model::{Policy, Rollout, WindowReason},
@@ -45,6 +45,9 @@ pub(super) fn policy(written: &Value) -> PolicyRecord {
         selector: selector.filter(|_| !is_at_fault).map(|selector| selector.selector()).unwrap_or_default(),
         fault: fault.as_ref().map(ToString::to_string),
         paused_since: stated(PAUSED, ConditionStatus::True)
+            .and_then(|paused| Some(paused.last_transition_time.as_ref()?.0)),
+        resumed: stated(PAUSED, ConditionStatus::False)
+            .filter(|paused| paused.reason == RESUMED)
             .and_then(|paused| Some(paused.last_transition_time.as_ref()?.0)),
         is_surge_forbidden: stated(SURGE_ALLOWED, ConditionStatus::False).is_some(),
         ..understood.unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
-use crate::model::{Effect, Pod, PodVolume, Storage, Taint, Timestamp, has_passed, keys};
+use crate::model::{Pod, PodVolume, Storage, Timestamp, has_passed, keys};
 
 /// A pod that outlives its grace period by this much has lost its kubelet, or is held by a finalizer.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -21,11 +21,10 @@ pub struct DrainStep {
     pub remaining: usize,
 }
 
-/// Whether a drain evicts the pod and waits for it. One that tolerates the taint would only come back.
+/// Whether a drain evicts the pod and waits for it.
 pub(super) fn is_drainable(pod: &Pod, now: Timestamp) -> bool {
-    let tolerates = Taint::new(keys::DISRUPTED_TAINT, Effect::NoSchedule).is_tolerated_by(&pod.shape.tolerations);
     let stuck = pod.deletion.is_some_and(|due| has_passed(due, STUCK_AFTER, now));
-    !(pod.is_finished() || pod.shape.is_mirror() || tolerates || stuck)
+    !(pod.is_finished() || pod.shape.is_mirror() || pod.tolerates_disruption() || stuck)
 }
 
 /// Pods leave in four waves, so that those which serve others go last: ordinary pods, DaemonSets', and then the

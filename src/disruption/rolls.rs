@@ -94,8 +94,8 @@ fn estimate(snapshot: &Snapshot, progress: &RollProgress<'_>, hold: Option<&Bloc
     let budgets = budget_use(snapshot);
     let budget =
         budgets.iter().find(|budget| budget.pool == pool.name && budget.reason == DisruptionReason::Drifted)?;
-    let (rollout, mut left) = (pool.policies.rollout(), progress.left.len());
-    let is_unproven = !roll.is_some_and(|roll| roll.is_proven) && !matches!(hold, Some(Blocker::Soaking(Some(_))));
+    let (rollout, mut left) = (pool.policies.rollout(roll.map_or(0, |roll| roll.soaked)), progress.left.len());
+    let is_unproven = !matches!(hold, Some(Blocker::Soaking(Some(_))));
     if let Some(rollout) = rollout.filter(|rollout| is_unproven && rollout.canary > 0 && left > 0) {
         left = left.saturating_sub(rollout.canary.saturating_sub(progress.done));
         time = time.checked_add(WAVE + rollout.soak).ok()?;

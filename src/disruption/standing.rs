@@ -73,9 +73,9 @@ pub fn policy_holds(snapshot: &Snapshot, pool: &Pool) -> Vec<Blocker> {
 }
 
 fn drain_hold(snapshot: &Snapshot, machine: &Machine, removal: &Removal) -> Option<Blocker> {
-    let (gate, is_voluntary) = (Gate::new(snapshot), removal.cause.is_voluntary());
+    let (gate, is_voluntary) = (Gate::new(snapshot), removal.cause.spares_last_ready());
     let pause = snapshot.pool_of(&machine.facts).and_then(|pool| gate.pause(pool).err()).filter(|_| is_voluntary);
-    let last = machine.pods.iter().find(|pod| removal.cause.spares_last_ready() && gate.is_last_ready(pod));
+    let last = machine.pods.iter().find(|pod| is_voluntary && gate.is_last_ready(pod));
     let block = PodBudgets::new(snapshot).blocks(machine).into_iter().next().or(last.cloned().map(PodBlock::LastReady));
     pause.or(block.map(Blocker::Pod))
 }

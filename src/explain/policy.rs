@@ -3,7 +3,7 @@
 use super::text;
 use crate::{
     disruption::{Note, Setback, SurgeObstacle},
-    model::{Pod, Policy, Timestamp, WindowReason},
+    model::{Pod, Policy, Timestamp, WindowReason, keys},
 };
 
 pub const SURGE_FORBIDDEN: &str =
@@ -28,6 +28,7 @@ pub(super) fn no_surge_message(pod: &Pod, obstacle: &SurgeObstacle) -> String {
     let cause = match obstacle {
         SurgeObstacle::NoDeployment => format!("it belongs to a {kind}"),
         SurgeObstacle::Recreate => "its Deployment's strategy is Recreate".to_owned(),
+        SurgeObstacle::Tolerates => format!("it tolerates the taint {}", keys::DISRUPTED_TAINT),
         SurgeObstacle::Volume(claim) => format!("its claim {claim} is ReadWriteOnce"),
         SurgeObstacle::AntiAffinity(key) => format!("its anti-affinity allows no second pod in its {key}"),
         SurgeObstacle::Forbidden => "headroom may not patch pods (see the chart's surge.enabled)".to_owned(),

@@ -111,7 +111,7 @@ impl<R: std::io::BufRead> Builder<R> {
             EventData::Alias { anchor } => {
                 let known = self.anchors.get(&anchor).ok_or_else(|| fail("unknown anchor".to_owned()))?;
                 let left = self.alias_bytes_left.checked_sub(known.bytes);
-                self.alias_bytes_left = left.ok_or_else(|| fail("aliases expand too far".to_owned()))?;
+                self.alias_bytes_left = left.ok_or_else(|| fail(too_far()))?;
                 (self.bytes, self.deepest) = (self.bytes + known.bytes, depth + known.depth);
                 (Some(&known.value).filter(|_| self.deepest <= MOST_DEPTH).ok_or_else(too_deep)?.clone(), None)
             }
@@ -120,7 +120,7 @@ impl<R: std::io::BufRead> Builder<R> {
         if let Some(anchor) = anchor {
             let bytes = self.bytes - bytes_before;
             let left = self.alias_bytes_left.checked_sub(bytes);
-            self.alias_bytes_left = left.ok_or_else(|| fail("aliases expand too far".to_owned()))?;
+            self.alias_bytes_left = left.ok_or_else(|| fail(too_far()))?;
             self.anchors.insert(anchor, Anchored { value: value.clone(), bytes, depth: self.deepest - depth });
         }
         self.deepest = self.deepest.max(deepest_before);
@@ -204,6 +204,10 @@ fn literal(text: &str) -> Option<Value> {
         None => Number::from_f64(text.parse().ok()?),
     };
     number.map(Value::Number)
+}
+
+fn too_far() -> String {
+    format!("aliases expand too far: past {} MiB and {MOST_GROWTH} times the file's size", FREE_BYTES >> 20)
 }
 
 #[cfg(test)]

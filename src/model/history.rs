@@ -35,8 +35,11 @@ pub(crate) struct Roll {
     /// When a node was last done.
     pub progressed: Timestamp,
     pub done: usize,
-    /// Its canaries have come through their soak.
-    pub is_proven: bool,
+    /// How many of those have come through a soak.
+    pub soaked: usize,
+    /// Its canaries' pods have yet to leave, so that their soak has not begun.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_draining: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak_until: Option<Timestamp>,
     /// The workloads that the soak is for, each with the ready pods that it had before its move.

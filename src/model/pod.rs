@@ -4,7 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{Effect, Labels, NodeTerms, Selector, SurgeNote, Timestamp, Toleration, keys, workload_name};
+use super::{
+    Effect, Labels, NodeTerms, Selector, Storage, SurgeNote, Taint, Timestamp, Toleration, keys, workload_name,
+};
 use crate::units::Resources;
 
 /// A pod's controller. Pods of a Deployment name their ReplicaSet, unless they stand for a manifest's replicas.
@@ -245,8 +247,28 @@ impl Pod {
     }
 
     /// Whether its successor can start while its other replicas stay. One that must be beside them may not.
-    pub(crate) fn can_leave_in_turn(&self) -> bool {
+    pub(crate) fn can_leave_in_turn(&self, storage: &Storage) -> bool {
+        let has_own_claims = self.shape.workload.as_ref().is_some_and(|workload| workload.kind == "StatefulSet");
         !self.shape.affinity.iter().any(|term| self.shape.is_selected_by(term))
+            && (has_own_claims || self.single_node_claim(storage).is_none())
+    }
+
+    /// A claim that its successor would mount too, and that only one node can.
+    pub(crate) fn single_node_claim(&self, storage: &Storage) -> Option<&str> {
+        let is_shared = |claim: &str| {
+            let claim = storage.claims.get(&(self.shape.namespace.clone(), claim.to_owned()));
+            claim.is_some_and(|claim| claim.access_modes.iter().any(|mode| mode.ends_with("Many")))
+        };
+        self.volumes
+            .iter()
+            .filter(|volume| !self.leaves_behind(volume))
+            .map(PodVolume::claim)
+            .find(|claim| !is_shared(claim))
+    }
+
+    /// Such a pod is never evicted, since it would only come back.
+    pub(crate) fn tolerates_disruption(&self) -> bool {
+        Taint::new(keys::DISRUPTED_TAINT, Effect::NoSchedule).is_tolerated_by(&self.shape.tolerations)
     }
 
     /// Whether the volume is an ephemeral one, which goes with this running pod. Its successor gets another.

@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Selector, Timestamp};
+use super::{ClaimFacts, Selector, Timestamp};
 use crate::units::window::Window;
 
 /// For a policy that needs expiry to be graceful, and gives no lead.
 const IMPLIED_LEAD: Duration = Duration::from_secs(3600);
+const LONGEST_GRACE: Duration = Duration::from_secs(2 * 3600);
 /// Windows of several policies that have not met after so many openings are taken never to.
 const MOST_OPENINGS: usize = 400;
 
@@ -46,8 +47,9 @@ pub(crate) struct Policy {
     /// Why it cannot be read. It then pauses its pools without end.
     pub fault: Option<String>,
     pub paused_until: Option<Timestamp>,
-    /// By its status.
+    /// By its status: when its pause began, or when its last one ended.
     pub paused_since: Option<Timestamp>,
+    pub resumed: Option<Timestamp>,
     pub windows: Vec<(WindowReason, Window)>,
     pub rollout: Option<Rollout>,
     pub expiry_lead: Option<Duration>,
@@ -101,13 +103,27 @@ impl PoolPolicies {
         None
     }
 
-    pub(crate) fn rollout(&self) -> Option<Rollout> {
+    /// For a roll of which `soaked` nodes have come through a soak. Its `canary` is the next stop, or 0 with none left.
+    pub(crate) fn rollout(&self, soaked: usize) -> Option<Rollout> {
         let all = self.0.iter().filter_map(|policy| policy.rollout);
-        all.reduce(|one, other| Rollout {
-            // No canary at all is the least careful.
-            canary: [one.canary, other.canary].into_iter().filter(|nodes| *nodes > 0).min().unwrap_or(0),
-            soak: one.soak.max(other.soak),
-        })
+        let canary = all.clone().map(|rollout| rollout.canary).filter(|nodes| *nodes > soaked).min().unwrap_or(0);
+        Some(Rollout { canary, soak: all.map(|rollout| rollout.soak).max()? })
+    }
+
+    pub(crate) fn has_rollout(&self) -> bool {
+        self.any(|policy| policy.rollout.is_some())
+    }
+
+    /// When the claim is removed whatever its budgets say. `None` during a pause.
+    ///
+    /// A pause takes from its machines the time to be replaced gracefully, so they get some when it ends.
+    pub(crate) fn deadline(&self, claim: &ClaimFacts, now: Timestamp) -> Option<Timestamp> {
+        let expiry = claim.expiry().filter(|_| self.pausing(now).is_none())?;
+        let Some(lead) = self.expiry_lead() else { return Some(expiry) };
+        let grace = lead.min(claim.expire_after? / 2).min(LONGEST_GRACE);
+        // A status that still says that it is paused is about to be written.
+        let resumed = self.0.iter().filter_map(|policy| policy.paused_since.map(|_| now).or(policy.resumed)).max();
+        Some(resumed.and_then(|time| time.checked_add(grace).ok()).map_or(expiry, |end| end.max(expiry)))
     }
 
     /// Surge and windows cannot act on a node that simply runs out.

@@ -14,7 +14,8 @@ pub(super) type Evictions = BTreeMap<String, Vec<(Arc<Pod>, Timestamp)>>;
 impl Store {
     /// Whether the pod is the only ready one of a workload that has several.
     pub(crate) fn is_last_ready(&self, pod: &Pod, now: Timestamp) -> bool {
-        let Some(workload) = pod.workload_name().filter(|_| pod.is_serving() && pod.can_leave_in_turn()) else {
+        let Some(workload) = pod.workload_name().filter(|_| pod.is_serving() && pod.can_leave_in_turn(&self.storage))
+        else {
             return false;
         };
         let asked = self.evictions.get(&workload).into_iter().flatten();
@@ -23,7 +24,8 @@ impl Store {
             self.pod(&other.shape.namespace, &other.name).is_some_and(|held| held.uid == other.uid && held.is_serving())
         });
         let replicas = self.pod_index.replicas.get(&workload);
-        replicas.ready.saturating_sub(unseen.count()) <= 1 && (replicas.live > 1 || !asked.is_empty())
+        let wanted = self.deployments.get(&workload).map_or(0, |deployment| deployment.replicas);
+        replicas.ready.saturating_sub(unseen.count()) <= 1 && (replicas.live.max(wanted) > 1 || !asked.is_empty())
     }
 
     pub(crate) fn begin_eviction(&mut self, pod: &Arc<Pod>, now: Timestamp) {

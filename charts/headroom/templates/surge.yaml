@@ -14,7 +14,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods]
+        resources: [pods, pods/status]
         operations: [UPDATE]
   matchConditions:
     - name: from-headroom

@@ -96,6 +96,11 @@ pub(crate) fn choose(request: &LaunchRequest) -> (Option<&Choice>, Vec<Refusal>)
     (chosen, refusals.collect())
 }
 
+/// Whether a node's labels say that pods run on it and never become Ready, as on a bad image.
+pub fn breaks_pods(labels: &Labels) -> bool {
+    labels.get("sim.headroom.sh/breaks-pods").is_some_and(|value| value == "true")
+}
+
 #[cfg(test)]
 pub(super) mod tests {
     use std::sync::Arc;
@@ -164,9 +169,4 @@ pub(super) mod tests {
         class.spec.ami_selector_terms.push(AmiSelectorTerm { id: Some("ami-1".to_owned()), ..Default::default() });
         assert_ne!(status(&class, subnets(&catalog), later).amis, first.amis);
     }
-}
-
-/// Whether a node's labels say that pods run on it and never become Ready, as on a bad image.
-pub fn breaks_pods(labels: &Labels) -> bool {
-    labels.get("sim.headroom.sh/breaks-pods").is_some_and(|value| value == "true")
 }

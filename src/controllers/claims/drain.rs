@@ -66,6 +66,7 @@ impl Drain {
         node: &NodeRecord,
         removal: &Removal,
         deadline: Option<Timestamp>,
+        spares_last_ready: bool,
     ) -> Remainder {
         let pods = env.store().pods_on(&node.name);
         let step = drain_step(&pods, deadline, env.now());
@@ -86,7 +87,7 @@ impl Drain {
             // Under one lock, so that no two drains each count on the other's pod.
             let mut store = env.store();
             let may_stay = grace.is_none() && asked.is_none_or(|asked| asked.answer != Answer::Leaving);
-            if may_stay && removal.cause.spares_last_ready() && store.is_last_ready(pod, env.now()) {
+            if may_stay && spares_last_ready && store.is_last_ready(pod, env.now()) {
                 spared.push(PodBlock::LastReady(pod.clone()));
             } else if asked.is_none_or(|asked| asked.is_due(grace.is_some())) {
                 store.begin_eviction(pod, env.now());

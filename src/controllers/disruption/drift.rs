@@ -170,7 +170,7 @@ impl View {
     /// Rings when a claim expires, or has been left alone for its pool's `consolidateAfter`.
     fn alarm(&self) -> Alarm {
         let mut alarm = Alarm::new(self.snapshot.now);
-        let expiries = self.claims.iter().filter_map(|(_, facts, _)| facts.claim.as_ref()?.expiry());
+        let expiries = self.claims.iter().filter_map(|(_, facts, _)| deadline(&self.snapshot, facts));
         expiries.chain(next_timer(&self.snapshot)).for_each(|time| alarm.at(time));
         alarm
     }
@@ -191,16 +191,19 @@ impl View {
     }
 }
 
+fn deadline(snapshot: &Snapshot, facts: &MachineFacts) -> Option<Timestamp> {
+    let claim = facts.claim.as_ref()?;
+    snapshot.pool_of(facts).map_or(claim.expiry(), |pool| pool.policies.deadline(claim, snapshot.now))
+}
+
 fn survey(view: View, listing: &Listing) -> Vec<(Arc<NodeClaim>, Work)> {
     let snapshot = &view.snapshot;
     let standards = view.specs.iter().map(|(pool, class)| (pool.name_any(), Standard::new(pool, class.as_deref())));
     let standards: BTreeMap<_, _> = standards.collect();
     let is_listed = view.networks == listing.networks;
     let work = view.claims.iter().filter_map(|(claim, facts, pod_event)| {
-        let about = facts.claim.as_ref()?;
         let pool = snapshot.pool(lifecycle::pool(claim));
-        let is_paused = pool.is_some_and(|pool| pool.policies.pausing(snapshot.now).is_some());
-        if !is_paused && about.expiry().is_some_and(|expiry| expiry <= snapshot.now) {
+        if deadline(snapshot, facts).is_some_and(|deadline| deadline <= snapshot.now) {
             return Some((Arc::clone(claim), Work::Expire));
         }
         let (pool, status) = (pool?, claim.status.as_ref()?);

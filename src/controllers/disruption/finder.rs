@@ -152,7 +152,7 @@ async fn begin(env: &Env, planned: Move) -> Result<(), Error> {
     let stored = env.store().moves().into_iter().find(|stored| stored.id == record.id);
     match (failure, stored) {
         (Some(error), Some(stored)) if !record.replacements.is_empty() => {
-            Ok(records::call_off(env, &stored, &error.to_string(), true, None).await?)
+            Ok(records::call_off(env, &stored, &error.to_string(), true, false, &snapshot).await?)
         }
         (failure, _) => failure.map_or(Ok(()), |error| Err(error.into())),
     }

@@ -132,8 +132,8 @@ async fn advance(env: Arc<Env>, listings: Arc<Listings>, id: String) -> Result<D
         Step::CallOff(blocker) => {
             let is_paused = matches!(blocker, Blocker::Paused(_) | Blocker::Halted(_));
             let backs_off = blocker.is_unforeseen() || (!record.replacements.is_empty() && !is_paused);
-            let halting = disruption::is_halting(&snapshot, record, &blocker).then_some(&snapshot);
-            records::call_off(env, record, &explain::blocker_message(&blocker), backs_off, halting).await?;
+            let halts = disruption::is_halting(&snapshot, record, &blocker);
+            records::call_off(env, record, &explain::blocker_message(&blocker), backs_off, halts, &snapshot).await?;
         }
         Step::Cancel(names) => marks::cancel(env, record, &names).await?,
         Step::Unmark(names) => marks::unmark(env, record, &names).await?,

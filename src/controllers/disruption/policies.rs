@@ -10,7 +10,7 @@ use super::records::{self, Stored};
 use crate::{
     api::{
         condition::{self, READY},
-        disruption_policy::{DisruptionPolicyStatus, PAUSED, SURGE_ALLOWED},
+        disruption_policy::{DisruptionPolicyStatus, PAUSED, RESUMED, SURGE_ALLOWED},
     },
     cluster::{ApiError, Subject},
     controllers::runtime::{
@@ -80,6 +80,7 @@ fn status(store: &Store, record: &PolicyRecord, right: Option<Right>, now: Times
     match (policy.is_paused(now), &policy.fault) {
         (true, Some(_)) => set(PAUSED, true, "ValidationFailed", &pause),
         (true, None) => set(PAUSED, true, PAUSED, &pause),
+        (false, _) if policy.paused_since.or(policy.resumed).is_some() => set(PAUSED, false, RESUMED, ""),
         (false, _) => set(PAUSED, false, "NotPaused", ""),
     }
     match right {

@@ -106,20 +106,21 @@ pub async fn write(
     edit_pool(env, &record.pool, edit).await
 }
 
-/// `backs_off` is for a cause that the same move would meet again, and `halting` for one that halts its roll.
+/// `backs_off` is for a cause that the same move would meet again, and `halts` for one that halts its roll.
 pub async fn call_off(
     env: &Env,
     record: &MoveRecord,
     why: &str,
     backs_off: bool,
-    halting: Option<&Snapshot>,
+    halts: bool,
+    snapshot: &Snapshot,
 ) -> Result<(), ApiError> {
     let keys = record.claims.iter().map(|name| Pause::of_claim(name)).collect();
     let strike = backs_off.then_some(Strike { keys, intervals: CLAIM_REST, cause: why });
     let called_off =
         MoveRecord { phase: MovePhase::CalledOff, since: env.now(), detail: why.to_owned(), ..record.clone() };
     let cause = format!("a move was called off, since {why}");
-    let milestone = halting.map(|snapshot| (snapshot, Milestone::Failed(&cause)));
+    let milestone = Some((snapshot, Milestone::CalledOff(halts.then_some(&cause))));
     if write(env, Some(record), Some(&called_off), strike, milestone).await? {
         env.metrics.disruption_failed(labels(record));
         span(env, &record.claims)

@@ -45,14 +45,16 @@ async fn judge(env: Arc<Env>, name: String) -> Result<Duration, Error> {
             (Review::Wait(_), _) | (_, None) => return false,
             (Review::Forget, _) => *roll = None,
             (Review::Halt(setback), Some(roll)) => roll.halt = Some(explain::setback_message(setback)),
-            (Review::Soaked { proves }, Some(roll)) => {
-                (roll.is_proven, roll.soak_until, roll.halt) = (roll.is_proven || *proves, None, None);
+            (Review::AwaitDrain, Some(roll)) => roll.is_draining = true,
+            (Review::SoakUntil(end), Some(roll)) => (roll.is_draining, roll.soak_until) = (false, Some(*end)),
+            (Review::Soaked, Some(roll)) => {
+                (roll.soaked, roll.is_draining, roll.soak_until, roll.halt) = (roll.done, false, None, None);
                 roll.watched.clear();
             }
         }
         is_as_judged
     };
-    if records::edit_pool(&env, &name, edit).await? && matches!(review, Review::Soaked { .. }) {
+    if records::edit_pool(&env, &name, edit).await? && review == Review::Soaked {
         tracing::info!(controller = CONTROLLER, nodepool = name, "a soak has ended well");
     }
     Ok(REST)

@@ -71,15 +71,7 @@ async fn undo(env: Arc<Env>, uid: String) -> Result<Duration, Error> {
     let (Some(note), namespace) = (pod.surge.as_deref(), pod.shape.namespace.as_str()) else { return Ok(REST) };
     match step {
         Undo::Wait(_) => {}
-        Undo::Restore { successor } => {
-            if let Some(successor) = successor {
-                // If that is refused, the ReplicaSet picks which of the two stays.
-                env.cluster.evict(namespace, &successor.name, &successor.uid).await.ok();
-            }
-            let restored = SurgeNote { restored: Some(env.now()), ..note.clone() };
-            patch(&env, pod, json!({ (keys::TEMPLATE_HASH): note.template_hash }), Some(&restored)).await?;
-            tracing::info!(controller = CONTROLLER, %pod, node = pod.node_name, "undid a surge");
-        }
+        Undo::Restore { successor } => restore(&env, pod, note, successor.as_deref()).await?,
         Undo::Forget => patch(&env, pod, json!({}), None).await?,
         Undo::DeleteUnwanted | Undo::DeleteSuperseded => {
             // The store may only be late, or not be allowed to list Deployments.
@@ -90,8 +82,23 @@ async fn undo(env: Arc<Env>, uid: String) -> Result<Duration, Error> {
             if step == Undo::DeleteSuperseded || !is_wanted {
                 env.cluster.delete(Kind::Pod, namespace, &pod.name, &pod.uid, None).await?;
                 tracing::info!(controller = CONTROLLER, %pod, node = pod.node_name, "deleted a pod that lost its ReplicaSet");
+            } else if pod.is_released() {
+                restore(&env, pod, note, None).await?;
             }
         }
     }
     Ok(REST)
+}
+
+async fn restore(env: &Env, pod: &Pod, note: &SurgeNote, successor: Option<&Pod>) -> Result<(), ApiError> {
+    if let Some(successor) = successor {
+        // It changes nothing, and fails if the right to patch has gone.
+        patch(env, pod, json!({}), Some(note)).await?;
+        // If this is refused, the ReplicaSet picks which of the two stays.
+        env.cluster.evict(&pod.shape.namespace, &successor.name, &successor.uid).await.ok();
+    }
+    let restored = SurgeNote { restored: Some(env.now()), ..note.clone() };
+    patch(env, pod, json!({ (keys::TEMPLATE_HASH): note.template_hash }), Some(&restored)).await?;
+    tracing::info!(controller = CONTROLLER, %pod, node = pod.node_name, "undid a surge");
+    Ok(())
 }

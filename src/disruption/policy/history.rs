@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{History, Machine, MachineFacts, MoveRecord, ReplicaCounts, Roll, Snapshot, Timestamp, digest};
+use crate::model::{
+    History, Machine, MachineFacts, MovePhase, MoveRecord, ReplicaCounts, Roll, Snapshot, Timestamp, digest,
+};
 
 /// In seconds, how long a machine counts as having taken in moved pods.
 const HOST_MEMORY: i64 = 24 * 3600;
@@ -18,8 +20,8 @@ pub enum Milestone<'a> {
     Begun,
     Committed,
     Finished,
-    /// It was called off for a cause that halts a roll.
-    Failed(&'a str),
+    /// With the cause, if that halts a roll.
+    CalledOff(Option<&'a str>),
 }
 
 /// A dump need not hold claims.
@@ -47,7 +49,7 @@ pub fn remember(history: &mut History, snapshot: &Snapshot, record: &MoveRecord,
             pods.filter_map(|pod| pod.workload_name()).collect()
         }
         Milestone::Finished => note_successors(history, snapshot, record),
-        Milestone::Begun | Milestone::Failed(_) => BTreeSet::new(),
+        Milestone::Begun | Milestone::CalledOff(_) => BTreeSet::new(),
     };
     note_cooldowns(history, snapshot, &moved);
 
@@ -62,7 +64,7 @@ pub fn remember(history: &mut History, snapshot: &Snapshot, record: &MoveRecord,
         history.roll.get_or_insert(Roll { revision: revision.clone(), change, began, progressed, ..Roll::default() });
     }
     let Some(roll) = &mut history.roll else { return };
-    let soak = snapshot.pool(&record.pool).and_then(|pool| pool.policies.rollout()).map(|rollout| rollout.soak);
+    let soak = snapshot.pool(&record.pool).and_then(|pool| pool.policies.rollout(0)).map(|rollout| rollout.soak);
     let soak_end = |soak: Duration| snapshot.now.checked_add(soak).unwrap_or(Timestamp::MAX);
     match milestone {
         Milestone::Begun => {}
@@ -72,7 +74,12 @@ pub fn remember(history: &mut History, snapshot: &Snapshot, record: &MoveRecord,
             watch(roll, snapshot, moved.iter().filter(|_| soak.is_some()));
         }
         Milestone::Finished => roll.soak_until = soak.map(soak_end),
-        Milestone::Failed(cause) => roll.halt = roll.halt.take().or(soak.map(|_| cause.to_owned())),
+        Milestone::CalledOff(cause) => {
+            roll.halt = roll.halt.take().or(soak.and(cause).map(str::to_owned));
+            if record.phase == MovePhase::Committed {
+                roll.done = roll.done.saturating_sub(record.claims.len());
+            }
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Gate<'a> {
     replicas: RefCell<FxHashMap<*const PodShape, Replicas>>,
     last_moved: RefCell<FxHashMap<*const PodShape, Option<Timestamp>>>,
     hosts: OnceCell<BTreeMap<&'a str, (i64, usize)>>,
-    windows: RefCell<BTreeMap<(&'a str, WindowReason), Result<(), Blocker>>>,
+    windows: RefCell<BTreeMap<(&'a str, WindowReason), Option<Blocker>>>,
     wave_sizes: RefCell<BTreeMap<&'a str, Result<usize, Blocker>>>,
 }
 
@@ -64,9 +64,9 @@ impl<'a> Gate<'a> {
 
     /// Whether the pod is the only ready one of a workload that has several.
     pub fn is_last_ready(&self, pod: &Pod) -> bool {
-        pod.is_serving()
-            && matches!(self.replicas(pod), Replicas { ready: 1, live: 2.., .. })
-            && pod.can_leave_in_turn()
+        let Replicas { ready, live, .. } = self.replicas(pod);
+        let has_several = || live > 1 || surge::deployment(self.snapshot, pod).is_some_and(|one| one.replicas > 1);
+        pod.is_serving() && ready == 1 && has_several() && pod.can_leave_in_turn(&self.snapshot.storage)
     }
 
     pub fn pause(&self, pool: &Pool) -> Result<(), Blocker> {
@@ -75,15 +75,11 @@ impl<'a> Gate<'a> {
 
     pub fn window(&self, pool: &'a Pool, reason: WindowReason) -> Result<(), Blocker> {
         let now = self.snapshot.now;
-        let judge = || match pool.policies.0.iter().find(|policy| policy.opens(reason, now) != Some(now)) {
-            Some(shut) => Err(Blocker::OutsideWindow {
-                policy: shut.name.clone(),
-                reason,
-                opens: pool.policies.opens(reason, now),
-            }),
-            None => Ok(()),
+        let judge = || {
+            let shut = pool.policies.0.iter().find(|policy| policy.opens(reason, now) != Some(now))?;
+            Some(Blocker::OutsideWindow { policy: shut.name.clone(), reason, opens: pool.policies.opens(reason, now) })
         };
-        self.windows.borrow_mut().entry((&pool.name, reason)).or_insert_with(judge).clone()
+        self.windows.borrow_mut().entry((&pool.name, reason)).or_insert_with(judge).clone().map_or(Ok(()), Err)
     }
 
     /// How many drifted machines with pods the pool's roll lets begin to go now.
@@ -96,6 +92,10 @@ impl<'a> Gate<'a> {
         match renewal {
             Renewal::AtRisk => Ok(()),
             Renewal::Expiring => self.window(pool, WindowReason::Expired),
+            // Its replacement would carry the change that the roll is trying out.
+            Renewal::Undersized if machine.facts.drifted_since().is_some() && pool.policies.has_rollout() => {
+                Err(Blocker::LeftToRoll)
+            }
             Renewal::Drifted if machine.pods.iter().any(|pod| pod.is_reschedulable()) => {
                 self.wave_size(pool).and(self.window(pool, WindowReason::Drifted))
             }
@@ -112,7 +112,7 @@ impl<'a> Gate<'a> {
             (reason != DisruptionReason::Drifted, || machine.pods.iter().filter(|pod| pod.is_reschedulable()));
         let mut found = Vec::new();
         if reason == DisruptionReason::Underutilized && machine.facts.drifted_since().is_some() {
-            found.extend(pool.policies.rollout().map(|_| Blocker::LeftToRoll));
+            found.extend(pool.policies.has_rollout().then_some(Blocker::LeftToRoll));
         }
         found.extend(pods().find_map(|pod| {
             let obstacle = self.surge(pod, pool).err().filter(|obstacle| is_for_savings || obstacle.is_operators())?;

@@ -24,10 +24,12 @@ pub struct Setback {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Review {
     Wait(Option<Timestamp>),
-    /// The soak has ended well. It proves the change if all canaries were in it.
-    Soaked {
-        proves: bool,
-    },
+    /// The soak has ended well.
+    Soaked,
+    /// Its time is over, but a canary's drain is not.
+    AwaitDrain,
+    /// That drain has ended, and the soak begins anew.
+    SoakUntil(Timestamp),
     Halt(Setback),
     /// The roll is over, or another change has overtaken it.
     Forget,
@@ -42,22 +44,24 @@ pub fn waves<'a>(snapshot: &'a Snapshot, pool: &'a Pool) -> impl Iterator<Item =
 
 /// Why the pool's roll has halted. A halt holds only as long as a policy asks for waves.
 pub fn halt<'a>(snapshot: &'a Snapshot, pool: &Pool) -> Option<&'a String> {
-    pool.policies.rollout().and(snapshot.ongoing.roll(&pool.name)?.halt.as_ref())
+    snapshot.ongoing.roll(&pool.name)?.halt.as_ref().filter(|_| pool.policies.has_rollout())
 }
 
 pub(super) fn wave_size(gate: &Gate<'_>, pool: &Pool) -> Result<usize, Blocker> {
-    let Some(rollout) = pool.policies.rollout() else { return Ok(usize::MAX) };
     let (snapshot, fresh) = (gate.snapshot, Roll::default());
     let roll = snapshot.ongoing.roll(&pool.name).unwrap_or(&fresh);
+    let Some(rollout) = pool.policies.rollout(roll.soaked) else { return Ok(usize::MAX) };
     if let Some(cause) = &roll.halt {
         return Err(Blocker::Halted(cause.clone()));
     }
     let (committed, starting): (Vec<_>, Vec<_>) =
         waves(snapshot, pool).partition(|wave| wave.phase == MovePhase::Committed);
     let begun = roll.done + starting.iter().map(|wave| wave.claims.len()).sum::<usize>();
-    let size = if roll.is_proven || rollout.canary == 0 { usize::MAX } else { rollout.canary.saturating_sub(begun) };
+    let size = if rollout.canary == 0 { usize::MAX } else { rollout.canary.saturating_sub(begun) };
     if size == 0 {
-        return Err(Blocker::Soaking(roll.soak_until.filter(|_| committed.is_empty() && starting.is_empty())));
+        return Err(Blocker::Soaking(
+            roll.soak_until.filter(|_| committed.is_empty() && starting.is_empty() && !roll.is_draining),
+        ));
     }
     match setbacks(gate, roll).into_iter().next() {
         Some(setback) => Err(Blocker::Recovering(Some(setback.workload))),
@@ -90,18 +94,27 @@ pub fn review(snapshot: &Snapshot, pool: &Pool) -> Review {
     if halt(snapshot, pool).is_some() || waves.clone().any(|wave| wave.phase == MovePhase::Committed) {
         return Review::Wait(None);
     }
+    let own = snapshot.machines.iter().filter(|machine| machine.facts.pool() == Some(&pool.name));
+    let mut drifted = own.filter(|machine| machine.facts.drifted_since().is_some());
+    let rollout = pool.policies.rollout(roll.soaked);
     let Some(until) = roll.soak_until.or(roll.halt.as_ref().map(|_| snapshot.now)) else {
-        let mut own = snapshot.machines.iter().filter(|machine| machine.facts.pool() == Some(&pool.name));
-        let goes_on = waves.count() > 0 || own.any(|machine| machine.facts.drifted_since().is_some());
-        let lacks_proof = pool.policies.rollout().is_some_and(|rollout| !roll.is_proven && roll.done >= rollout.canary);
-        return match (goes_on, lacks_proof) {
-            (false, _) => Review::Forget,
+        let goes_on = waves.count() > 0 || drifted.next().is_some();
+        return match rollout.filter(|rollout| (1..=roll.done).contains(&rollout.canary)) {
+            _ if !goes_on => Review::Forget,
             // The policy came in the middle of the roll.
-            (true, true) => Review::Soaked { proves: true },
-            (true, false) => Review::Wait(None),
+            Some(_) => Review::Soaked,
+            None => Review::Wait(None),
         };
     };
-    let Some(rollout) = pool.policies.rollout() else { return Review::Soaked { proves: false } };
+    let Some(rollout) = rollout else { return Review::Soaked };
+    let is_draining = rollout.canary > 0
+        && drifted.any(|machine| {
+            matches!(&machine.facts.leaving, Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::Drifted)
+                && machine.pods.iter().any(|pod| pod.is_reschedulable())
+        });
+    if roll.is_draining && !is_draining {
+        return Review::SoakUntil(snapshot.now.checked_add(rollout.soak).unwrap_or(Timestamp::MAX));
+    }
     if snapshot.now < until {
         return Review::Wait(Some(until));
     }
@@ -111,8 +124,10 @@ pub fn review(snapshot: &Snapshot, pool: &Pool) -> Review {
     let late: Vec<_> = late.filter_map(|pod| pod.workload_name()).collect();
     match setbacks.iter().find(|setback| late.contains(&setback.workload)) {
         Some(setback) => Review::Halt(setback.clone()),
-        None if setbacks.is_empty() => Review::Soaked { proves: roll.done >= rollout.canary },
-        None => Review::Wait(snapshot.now.checked_add(SECOND_LOOK).ok()),
+        None if !setbacks.is_empty() => Review::Wait(snapshot.now.checked_add(SECOND_LOOK).ok()),
+        None if roll.is_draining => Review::Wait(None),
+        None if is_draining => Review::AwaitDrain,
+        None => Review::Soaked,
     }
 }
 

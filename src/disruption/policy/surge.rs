@@ -15,6 +15,8 @@ const ADOPTION: Duration = Duration::from_secs(60);
 pub enum SurgeObstacle {
     NoDeployment,
     Recreate,
+    /// It tolerates the taint of a node that is to go, and so could its successor.
+    Tolerates,
     /// The name of a claim that only one node can mount.
     Volume(String),
     /// It allows no other of its kind in its domain of this key.
@@ -39,7 +41,8 @@ impl Gate<'_> {
         }
         let Some(name) = pod.workload_name() else { return Ok(false) };
         let replicas = self.replicas(pod);
-        let mut strict = snapshot.pod_budgets.iter().filter(|budget| budget.never_allows);
+        // The room that another pod's surge has made in a budget is for that pod.
+        let mut strict = snapshot.pod_budgets.iter().filter(|budget| budget.never_allows || replicas.released > 0);
         let is_needed = replicas.ready - replicas.released <= 1 || strict.any(|budget| budget.covers(&pod.shape));
         let obstacle = match snapshot.deployments.get(&name) {
             _ if !is_needed && surge == Surge::WhenNeeded => return Ok(false),
@@ -78,17 +81,13 @@ pub fn deployment<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Option<&'a Deploymen
 }
 
 fn obstacle(snapshot: &Snapshot, pod: &Pod, deployment: &DeploymentFacts) -> Option<SurgeObstacle> {
-    let is_shared = |claim: &str| {
-        let claim = snapshot.storage.claims.get(&(pod.shape.namespace.clone(), claim.to_owned()));
-        claim.is_some_and(|claim| claim.access_modes.iter().any(|mode| mode.ends_with("Many")))
-    };
-    let volume = pod.volumes.iter().find(|volume| !pod.leaves_behind(volume) && !is_shared(volume.claim()));
     let mut terms = pod.shape.anti_affinity.iter();
     let term = terms.find(|term| term.topology_key != keys::HOSTNAME && pod.shape.is_selected_by(term));
     deployment
         .recreates
         .then_some(SurgeObstacle::Recreate)
-        .or(volume.map(|volume| SurgeObstacle::Volume(volume.claim().to_owned())))
+        .or(pod.tolerates_disruption().then_some(SurgeObstacle::Tolerates))
+        .or(pod.single_node_claim(&snapshot.storage).map(|claim| SurgeObstacle::Volume(claim.to_owned())))
         .or(term.map(|term| SurgeObstacle::AntiAffinity(term.topology_key.clone())))
 }
 

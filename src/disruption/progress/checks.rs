@@ -79,7 +79,9 @@ pub(super) fn last_check(snapshot: &Snapshot, options: &Options, record: &MoveRe
         let price = prices.into_iter().sum::<Option<Price>>().ok_or(Blocker::Unpriced)?;
         require(price < ceiling, Blocker::ReplacementsTooDear { price, ceiling })?;
     }
-    require(!record.needs_room() || survey.absorbs(&set, &[]), Blocker::NoRoom)?;
+    // First-fit alone can miss the places that the move was planned with.
+    let has_places = || survey.relocate(&set, &[], None).is_ok_and(|found| found.nodes.is_empty());
+    require(!record.needs_room() || survey.absorbs(&set, &[]) || has_places(), Blocker::NoRoom)?;
     Ok(Move::removing(record.reason, &set).claims())
 }
 

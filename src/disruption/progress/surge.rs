@@ -1,12 +1,15 @@
 //! Starts the successors of the pods that must not be missed, while their move can still be undone.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Cast, Step, checks, names};
 use crate::{
     disruption::{Blocker, PodBlock, policy::surge::deployment},
     model::{Pod, SurgeNote},
 };
+
+/// A Deployment can ask for no deadline at all.
+const LONGEST_SURGE: Duration = Duration::from_secs(3600);
 
 impl Cast<'_> {
     pub(super) fn to_release(&self) -> Vec<(Arc<Pod>, SurgeNote)> {
@@ -30,11 +33,15 @@ impl Cast<'_> {
             |pod: &Pod| blocks.iter().any(|block| matches!(block, PodBlock::Budgets(held, _) if held.uid == pod.uid));
         let waiting = released.filter(|pod| !survey.gate.has_successor(pod) || is_refused(pod));
         let deadlines = waiting.chain(to_release.iter().map(|(pod, _)| pod)).map(|pod| {
-            let patience = deployment(self.snapshot, pod).map(|deployment| deployment.progress_deadline);
+            let patience =
+                deployment(self.snapshot, pod).map(|deployment| deployment.progress_deadline.min(LONGEST_SURGE));
             (record.since.checked_add(patience.unwrap_or(super::BUDGET_PATIENCE)).unwrap_or(now), pod)
         });
         let Some((deadline, pod)) = deadlines.min_by_key(|(deadline, _)| *deadline) else {
-            return Step::Commit(record.claims.clone());
+            // Meanwhile other pods may have taken the room of those that have yet to move.
+            let checked =
+                || checks::last_check(self.snapshot, &survey.options, record).map_or_else(Step::CallOff, Step::Commit);
+            return self.waits_for_pod_budgets().map_or_else(checked, |until| Step::Wait(Some(until)));
         };
         let awaiting = names(&self.new, |machine| {
             let awaited = machine.facts.claim.as_ref().and_then(|claim| claim.awaited_pods.as_ref());

@@ -6,6 +6,7 @@ use crate::{
         safeguards::survey::{Candidate, Survey},
     },
     model::keys,
+    units::Price,
 };
 
 /// No further machine is tried once the search has taken this much work.
@@ -13,7 +14,9 @@ const MOST_WORK: u64 = 60_000_000;
 /// How many of the machines that would stay are tried against new ones.
 const MOST_REPLACEMENTS: usize = 12;
 /// A machine that would end up this full is not.
-const WELL_USED: f64 = 0.75;
+const WELL_USED: f64 = 0.9;
+/// A saving of this share of all that the machines will cost is worth the evictions too, as with a few large ones.
+const SHARE_OF_ALL: f64 = 0.06;
 /// Pods are moved a second time only to save this share of the price of the machine that they came to.
 pub const SECOND_MOVE_SHARE: f64 = 0.25;
 
@@ -52,11 +55,14 @@ pub fn add_oversized<'c, 'a>(
     let mut roomy: Vec<_> =
         staying.map(|candidate| (fill(candidate), *candidate)).filter(|(fill, _)| *fill < WELL_USED).collect();
     roomy.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    let all: Price = survey.snapshot.machines.iter().filter_map(|machine| machine.facts.price).sum();
+    let notable = (all - settled.saving).dollars() * SHARE_OF_ALL;
     let (mut saving, end) = (settled.saving, survey.work() + MOST_WORK);
     for (_, candidate) in roomy.into_iter().take(MOST_REPLACEMENTS).take_while(|_| survey.work() < end) {
         surplus.push(candidate);
-        let is_worth_it =
-            |found: &Move| (found.saving - saving).dollars() >= candidate.price().dollars() * SECOND_MOVE_SHARE;
+        let is_worth_it = |found: &Move| {
+            (found.saving - saving).dollars() >= notable.min(candidate.price().dollars() * SECOND_MOVE_SHARE)
+        };
         match of(surplus).filter(is_worth_it) {
             Some(found) => saving = found.saving,
             None => drop(surplus.pop()),

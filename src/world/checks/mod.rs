@@ -61,7 +61,7 @@ impl World {
     /// After a restore, nobody could have kept to the limits of a cluster that has come back from the past.
     pub(super) fn forget_checks(&mut self) {
         self.ledger.limits = limits::History::default();
-        self.ledger.rolls = rolls::History::default();
+
         self.forget_moved();
     }
 

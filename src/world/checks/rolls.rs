@@ -24,6 +24,8 @@ pub type History = BTreeMap<String, Roll>;
 pub struct Roll {
     /// What its nodes are launched from, and since when.
     change: (Value, Timestamp),
+    /// A restore of etcd has taken it back to a state that was not kept here.
+    is_restored: bool,
     /// That of its latest wave, as the controller names it.
     revision: Value,
     /// When each of its nodes was sure to go.
@@ -44,13 +46,18 @@ fn is_open(window: &Value, at: Timestamp) -> bool {
 
 impl World {
     pub(super) fn check_moves(&mut self, old: Option<&Value>, pool: &Value) {
-        let Some(old) = old.filter(|_| !self.was_just_restored()) else { return };
+        let Some(old) = old.or(Some(pool).filter(|_| self.was_just_restored())) else { return };
+        let is_restored = self.was_just_restored();
         let (now, template) = (self.now(), &pool["spec"]["template"]);
         let class = self.objects.named("ec2nodeclasses", text(&template["spec"]["nodeClassRef"]["name"]));
         let change = json!([pool["metadata"]["uid"], template, class.map(|class| &class["spec"])]);
         let roll = self.ledger.rolls.entry(name(pool).to_owned()).or_default();
         if roll.change.0 != change {
             *roll = Roll { change: (change, now), ..Roll::default() };
+        }
+        roll.is_restored |= is_restored;
+        if is_restored {
+            return;
         }
         let before: BTreeMap<_, _> = moves(old).collect();
         for (key, record) in moves(pool) {
@@ -95,7 +102,7 @@ impl World {
     fn early_wave(&self, pool: &Value, nodes: usize) -> Option<&'static str> {
         let (roll, now) = (self.ledger.rolls.get(name(pool))?, self.now());
         let is_resumed = self.objects.of_kind(POLICIES).any(|policy| annotation(policy, keys::RESUME).is_some());
-        (!is_resumed && roll.change.1 + self.lag() + STORING <= now).then_some(())?;
+        (!is_resumed && !roll.is_restored && roll.change.1 + self.lag() + STORING <= now).then_some(())?;
         let halted = time(&condition(pool, "RollHalted")["lastTransitionTime"]).filter(|_| holds(pool, "RollHalted"));
         let policies = self.policies_at(name(pool), roll.change.1);
         let mut rollouts =

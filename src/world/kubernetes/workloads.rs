@@ -1,5 +1,6 @@
 //! The controllers of Deployments, ReplicaSets, StatefulSets and Jobs.
 
+use crate::model::keys;
 use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc};
 
 use rustc_hash::FxBuildHasher;
@@ -45,6 +46,8 @@ pub fn pod_of(workload: &Value) -> Value {
 
 impl World {
     pub(super) fn sync_workload(&mut self, key: &Key) {
+        let strays = self.index.pods_of(key).filter(|pod| pod.owner.is_none()).map(|pod| pod.key.clone());
+        strays.collect::<Vec<_>>().iter().for_each(|pod| self.sync_ownership(pod));
         let workload = self.objects.get(key).cloned();
         let is_own = |pod: &Arc<Pod>| {
             workload.as_ref().is_some_and(|workload| {
@@ -66,6 +69,11 @@ impl World {
     pub(super) fn sync_ownership(&mut self, key: &Key) {
         let Some(pod) = self.index.pods.get(key).filter(|pod| pod.owner.is_none() && !pod.is_deleted) else { return };
         let deployment = pod.workload.as_ref().and_then(|workload| self.objects.get(workload));
+        // The ReplicaSet of an earlier revision makes its successor, whatever the rollout is waiting for.
+        let is_earlier =
+            |deployment: &Arc<Value>| !text(&pod.object["metadata"]["generateName"]).contains(&revision(deployment));
+        let is_being_released = is_let_go(&pod.object) && pod.object["metadata"]["ownerReferences"].is_array();
+        let successor = (is_being_released && deployment.is_some_and(is_earlier)).then(|| successor_of(&pod.object));
         let owners = match deployment.zip(pod.labels.get(TEMPLATE_HASH)) {
             _ if is_let_go(&pod.object) => Value::Null,
             Some((deployment, hash)) => {
@@ -75,6 +83,7 @@ impl World {
             None => return,
         };
         self.edit(key, |pod| merge(pod, json!({ "metadata": { "ownerReferences": owners } })));
+        successor.into_iter().for_each(|pod| self.create_pods(|| pod.clone(), 1));
     }
 
     pub(super) fn delete_pods<'a>(&mut self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) {
@@ -161,6 +170,14 @@ impl World {
         let wanted = if spec["suspend"] == true { 0 } else { parallelism.min(left) };
         self.create_pods(|| pod_of(job), wanted.saturating_sub(pods.iter().filter(|pod| pod.is_live()).count()));
     }
+}
+
+fn successor_of(released: &Value) -> Value {
+    let (mut pod, stem) = (released.clone(), text(&released["metadata"]["generateName"]));
+    let labels = json!({ (TEMPLATE_HASH): stem.rsplit('-').nth(1) });
+    let metadata = json!({ "labels": labels, "annotations": { (keys::SURGE): null } });
+    merge(&mut pod, json!({ "metadata": metadata, "spec": { "nodeName": null } }));
+    pod
 }
 
 /// As a ReplicaSet picks: unbound, unready, cheap to delete, beside many of its kind, young.

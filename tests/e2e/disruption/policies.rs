@@ -74,7 +74,7 @@ fn jobs_finish_workloads_cool_down_and_nodes_that_are_due_are_replaced_first() {
         class("default"),
         policy("careful", spec),
         pool("main", ""),
-        pool("brief", "template: {spec: {expireAfter: 50s}}"),
+        pool("brief", "template: {spec: {expireAfter: 90s}}"),
         pool("tight", ""),
         json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "task" }, "spec": { "template": template } }),
         pod("ballast", "3500m", &in_pool("main")),

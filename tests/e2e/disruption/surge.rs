@@ -5,15 +5,13 @@ use std::time::Duration;
 use super::{
     History, assert_removed, await_condition, home_of, is_deleted, pod_budget, relabel, start, start_with, why_node,
 };
-use crate::harness::{
-    Cluster, PATIENCE, class, condition, deployment, eventually, eventually_eq, merged, policy, pool, stays,
-};
+use crate::harness::{Cluster, PATIENCE, class, condition, deployment, eventually, eventually_eq, policy, pool, stays};
 
 #[test]
 fn a_single_replica_stays_without_the_right_moves_with_it_and_comes_back_from_a_bad_node() {
     let cluster = Cluster::start();
     let mut controller = start(&cluster);
-    let web = merged(deployment("web", 1, "1", ""), "spec: {progressDeadlineSeconds: 8}");
+    let web = deployment("web", 1, "1", "");
     cluster.apply_all([
         class("default"),
         pool("main", ""),
@@ -62,6 +60,7 @@ fn a_single_replica_stays_without_the_right_moves_with_it_and_comes_back_from_a_
         eventually(patch, PATIENCE, || !is_allowed(patch));
     }
 
+    cluster.patch("Deployment", "web", "spec: {progressDeadlineSeconds: 4}");
     relabel(&cluster, "main", "sim.headroom.sh/breaks-pods: 'true'");
     eventually("the surge is undone", PATIENCE, || !controller.lines("undid a surge").is_empty());
     cluster.apply(policy("frozen", "pausedUntil: '2999-01-01T00:00:00Z'"));

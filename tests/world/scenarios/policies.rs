@@ -112,13 +112,13 @@ fn expire_after_stays_the_deadline_when_no_budget_lets_a_node_go() {
 fn a_workload_is_not_moved_again_for_savings_within_its_cooldown() {
     let mut script = Script::new(&PLAIN);
     script
-        .apply(policy("calm", "podCooldown: 2h"))
+        .apply(policy("calm", "podCooldown: 8h"))
         .apply(pool("main", CONSOLIDATES))
         .apply(deployment("web", 1, "1", ""));
     script.apply(deployment("first", 1, "4", "")).apply(deployment("second", 1, "2500m", ""));
     script.at(300).scale("Deployment", "first", 0).at(900).scale("Deployment", "second", 0).fault("handover", "");
-    let moves = script.until(9000).clean().times(&["default/web", EVICTED]);
-    assert!(moves.len() == 2 && (7200.0..7400.0).contains(&(moves[1] - moves[0])), "{moves:?}");
+    let moves = script.until(30_000).clean().times(&["default/web", EVICTED]);
+    assert!(moves.len() == 2 && (28_800.0..29_000.0).contains(&(moves[1] - moves[0])), "{moves:?}");
 }
 
 #[test]
@@ -178,4 +178,19 @@ fn a_reclaimed_offering_ranks_lower_for_a_while_and_a_rebalance_can_replace_a_no
         let cheapest: Vec<_> = offerings(spec, fault).iter().map(|offering| offering == "c.2/zone-a").collect();
         assert_eq!(cheapest, [false, false, true], "{fault}");
     }
+}
+
+#[test]
+fn nodes_that_expire_during_a_pause_are_still_replaced_first_when_it_ends() {
+    let mut script = Script::new(&PLAIN);
+    script.apply(policy("gentle", "{expiry: {lead: 30m}, surge: WhenNeeded}"));
+    script.apply(medium_pool("main", "template: {spec: {expireAfter: 2h}}"));
+    for name in ["a", "b", "c"] {
+        script.apply(deployment(name, 1, "3", ""));
+    }
+    let outcome = script.at(3000).pause(6000).until(11_000).clean();
+    assert_eq!(
+        (outcome.times(&["deleting nodeclaim", "ahead of expireAfter"]).len(), outcome.0.outage_seconds),
+        (3, 0)
+    );
 }

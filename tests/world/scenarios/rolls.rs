@@ -78,3 +78,13 @@ fn a_roll_that_nothing_moves_on_counts_as_stalled() {
     let stalled = [3000, 4500].map(|end| script.until(end).clean().metric("karpenter_nodepools_roll_stalled", "main"));
     assert_eq!(stalled, [0.0, 1.0]);
 }
+
+#[test]
+fn a_canary_whose_drain_is_paused_soaks_only_once_its_pod_has_moved() {
+    let (mut script, main) = fleet();
+    script.apply(broken(main));
+    let deleted = script.until(600).clean().times(&["deleting nodeclaim"])[0];
+    let outcome = script.at(deleted).pause(3000).until(6000).clean();
+    assert!(outcome.times(&[EVICTED])[0] > 3000.0, "the pause came too late");
+    assert_eq!((outcome.0.evictions, halt(&outcome).is_some()), (1, true));
+}

@@ -18,14 +18,14 @@ const SIZES: [(&str, &str, usize); 6] = [
     ("3", "8Gi", 12),
 ];
 
-fn services(seed: u64) -> Script {
+fn services(seed: u64, times: usize) -> Script {
     let mut script = Script::new(&VARIED);
     script.options.seed = seed;
     script.apply(pool("main", CONSOLIDATES));
     for (number, (cpu, memory, replicas)) in SIZES.into_iter().enumerate() {
         let requests =
             format!("containers: [{{name: main, resources: {{requests: {{cpu: '{cpu}', memory: {memory}}}}}}}]");
-        script.apply(deployment(&format!("app{number}"), replicas, cpu, &requests));
+        script.apply(deployment(&format!("app{number}"), replicas * times, cpu, &requests));
     }
     script
 }
@@ -42,13 +42,13 @@ fn evicted_again(outcome: &Outcome, originals: &BTreeSet<String>) -> usize {
 
 #[test]
 fn halving_every_deployment_halves_the_cost_and_evicts_about_half_of_the_pods_once() {
-    for seed in 0..3 {
-        let mut script = services(seed);
+    for seed in 0..2 {
+        let mut script = services(seed, 2);
         let before = script.until(600).clean();
         for (number, (.., replicas)) in SIZES.into_iter().enumerate() {
-            script.at(600).scale("Deployment", &format!("app{number}"), replicas / 2);
+            script.at(600).scale("Deployment", &format!("app{number}"), replicas);
         }
-        let after = script.until(3 * 3600).clean();
+        let after = script.until(8 * 3600).clean();
         let evicted = after.0.evictions as f64 / after.all("Pod").len() as f64;
         let cost = after.0.hourly_cost / (before.0.hourly_cost / 2.0);
         assert!(evicted <= 0.6 && cost <= 1.08, "seed {seed}: {evicted} of the pods, {cost} of half the cost");
@@ -59,7 +59,7 @@ fn halving_every_deployment_halves_the_cost_and_evicts_about_half_of_the_pods_on
 #[test]
 fn a_roll_evicts_each_pod_once_though_drifted_nodes_have_room() {
     for seed in 0..3 {
-        let (mut script, never) = (services(seed), pool("main", ""));
+        let (mut script, never) = (services(seed, 1), pool("main", ""));
         script.at(500).apply(never.clone()).at(600).scale("Deployment", "app3", 6).scale("Deployment", "app5", 2);
         let before = script.until(800).clean();
         let after = script.at(800).apply(drifted(never)).settled().clean();

@@ -24,13 +24,14 @@ use crate::{
         lifecycle::{self, DRAINED},
     },
     disruption::awaited_volumes,
-    model::{Removal, Timestamp, keys},
+    model::{Cause, Removal, Timestamp, has_passed, keys},
     telemetry::Repeats,
     units::duration::parse_duration,
 };
 
 const POLL: Duration = Duration::from_millis(500);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
+const EXPIRY_PATIENCE: Duration = Duration::from_secs(15 * 60);
 const VOLUMES_DETACHED: &str = "VolumesDetached";
 /// Detaching takes a few seconds when all is well.
 const USUAL_DETACHMENT: Duration = Duration::from_secs(10);
@@ -73,7 +74,9 @@ impl Emptying {
             return noted.map(|()| false);
         }
 
-        let progress = self.drain.step(env, node, removal, deadline).await;
+        let spares =
+            removal.cause.spares_last_ready() && !claim.is_some_and(|claim| is_overdue(claim, removal, env.now()));
+        let progress = self.drain.step(env, node, removal, deadline, spares).await;
         if progress.remaining > 0 {
             let hold = Hold::of_pods(&progress);
             let (reason, message) = hold.as_ref().map_or(("Draining", ""), |hold| (hold.reason, hold.message.as_str()));
@@ -89,7 +92,7 @@ impl Emptying {
                 // Asked in this order, so that a pod which the store has only just heard of gets its turn.
                 let is_settled =
                     closed.elapsed() >= nodes::TAINT_DELAY && self.roll_call.is_complete(env, &node.name).await?;
-                if !is_settled || self.drain.step(env, node, removal, deadline).await.remaining > 0 {
+                if !is_settled || self.drain.step(env, node, removal, deadline, spares).await.remaining > 0 {
                     return Ok(false);
                 }
                 note(env, claim, DRAINED, ConditionStatus::True, DRAINED, "").await?;
@@ -125,6 +128,14 @@ impl Emptying {
         holds::report(env, &mut self.repeats, hold.as_ref(), &subjects(claim, Some(node)));
         self.hold = hold;
     }
+}
+
+/// Whether a claim that ran into its `expireAfter` has waited long enough for other replicas to be ready.
+fn is_overdue(claim: &NodeClaim, removal: &Removal, now: Timestamp) -> bool {
+    let has_expired = |life| has_passed(lifecycle::created(claim), life, now);
+    removal.cause == Cause::Expired
+        && parse_duration(&claim.spec.expire_after).is_ok_and(has_expired)
+        && claim.metadata.deletion_timestamp.as_ref().is_some_and(|time| has_passed(time.0, EXPIRY_PATIENCE, now))
 }
 
 /// When a deleted claim's pods must be gone. The annotation, which others may set, comes before the grace period.

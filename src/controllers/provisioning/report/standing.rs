@@ -91,7 +91,7 @@ impl Standing {
             Some((cause, roll)) => {
                 self.set(ROLL_HALTED, true, ROLL_HALTED, &explain::halt_message(cause, &roll.change))
             }
-            None if pool.policies.rollout().is_some() => self.set(ROLL_HALTED, false, "NotHalted", ""),
+            None if pool.policies.has_rollout() => self.set(ROLL_HALTED, false, "NotHalted", ""),
             None => drop(condition::remove(&mut self.conditions, ROLL_HALTED)),
         }
     }
