@@ -21,7 +21,7 @@ use headroom::{
 };
 
 use serde_json::Value;
-use workloads::{LARGE, MIXES, RUNNING, Workload};
+use workloads::{LARGE, LARGEST, MIXES, RUNNING, Workload};
 
 /// The binary's allocator, so that the times are the ones that users get.
 #[global_allocator]
@@ -43,7 +43,9 @@ fn main() {
     for workload in MIXES.iter().chain(&LARGE) {
         costs.extend(compare(&mut criterion, workload, &catalog));
     }
-    consolidate(&mut criterion, &catalog);
+    for workload in [&RUNNING, &LARGEST] {
+        consolidate(&mut criterion, workload, &catalog);
+    }
     criterion.final_summary();
     if !costs.is_empty() {
         println!("\n{COST_HEADING}\n{}", costs.join("\n"));
@@ -89,10 +91,10 @@ fn compare(criterion: &mut Criterion, workload: &Workload, catalog: &Arc<Catalog
         .collect()
 }
 
-fn consolidate(criterion: &mut Criterion, catalog: &Arc<Catalog>) {
-    let cluster = LazyCell::new(|| settling::with_claims(snapshot(&RUNNING, catalog)));
+fn consolidate(criterion: &mut Criterion, workload: &Workload, catalog: &Arc<Catalog>) {
+    let cluster = LazyCell::new(|| settling::with_claims(snapshot(workload, catalog)));
     let options = disruption::Options::default();
-    let mut group = quick_group(criterion, RUNNING.name);
+    let mut group = quick_group(criterion, workload.name);
     group.bench_function("consolidation", |bencher| {
         let cluster: &Snapshot = &cluster;
         bencher.iter(|| disruption::next_moves(cluster, &options, &|_| false));

@@ -26,10 +26,15 @@ pub const LARGE: [Workload; 5] = [
     Workload { name: "10k-limited", manifests: |_| limited(in_fifths(10_000)) },
     Workload { name: "100k", manifests: |_| in_fifths(100_000) },
     Workload { name: "5k-distinct", manifests: |_| all_different(5_000) },
-    Workload { name: "100-on-2k-nodes", manifests: |catalog| running_cluster(catalog, 100) },
+    Workload { name: "100-on-2k-nodes", manifests: |catalog| running_cluster(catalog, 2_000, 25, 100) },
 ];
 
-pub const RUNNING: Workload = Workload { name: "2k-nodes", manifests: |catalog| running_cluster(catalog, 0) };
+pub const RUNNING: Workload =
+    Workload { name: "2k-nodes", manifests: |catalog| running_cluster(catalog, 2_000, 25, 0) };
+
+/// The most that Kubernetes supports.
+pub const LARGEST: Workload =
+    Workload { name: "5k-nodes", manifests: |catalog| running_cluster(catalog, 5_000, 30, 0) };
 
 fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
     options[rng.usize(..options.len())]
@@ -181,14 +186,12 @@ fn burst() -> Vec<Value> {
 }
 
 /// 2,000 nodes that run 25 pods each, of 500 workloads in fifths, and some new pods.
-fn running_cluster(catalog: &Catalog, new_pods: usize) -> Vec<Value> {
-    const NODES: usize = 2_000;
-    const PODS_A_NODE: usize = 25;
-    let mut rng = Rng::with_seed(NODES as u64);
+fn running_cluster(catalog: &Catalog, nodes: usize, pods_a_node: usize, new_pods: usize) -> Vec<Value> {
+    let mut rng = Rng::with_seed(nodes as u64);
     let mut manifests = general();
-    // The nodes come in blocks of 100, each with one replica of the block's 25 workloads.
-    for block in 0..NODES / REPLICAS {
-        let apps = (block * PODS_A_NODE..(block + 1) * PODS_A_NODE).map(|number| {
+    // The nodes come in blocks of 100, each with one replica of the block's workloads.
+    for block in 0..nodes / REPLICAS {
+        let apps = (block * pods_a_node..(block + 1) * pods_a_node).map(|number| {
             let app = format!("running{number}");
             // A block spans the zones, so none of its workloads can keep to one.
             let turn = if number % 5 == 3 { 0 } else { number };

@@ -32,6 +32,7 @@ pub(super) fn no_surge_message(pod: &Pod, obstacle: &SurgeObstacle) -> String {
         SurgeObstacle::Volume(claim) => format!("its claim {claim} is ReadWriteOnce"),
         SurgeObstacle::AntiAffinity(key) => format!("its anti-affinity allows no second pod in its {key}"),
         SurgeObstacle::Forbidden => "headroom may not patch pods (see the chart's surge.enabled)".to_owned(),
+        SurgeObstacle::RollingOut => "its Deployment is rolling out pods that have no node yet".to_owned(),
         SurgeObstacle::DeploymentUnknown => "its Deployment cannot be read".to_owned(),
     };
     format!("pod {pod} needs a successor first, but gets no surge since {cause}")

@@ -6,6 +6,7 @@ mod input;
 mod manifests;
 mod mistakes;
 mod plan;
+mod policies;
 mod published;
 mod replay;
 mod shell;

@@ -23,12 +23,14 @@ pub enum SurgeObstacle {
     AntiAffinity(String),
     Forbidden,
     DeploymentUnknown,
+    /// Its Deployment is rolling out pods that have no node, and may not replace one of the revision before.
+    RollingOut,
 }
 
 impl SurgeObstacle {
     /// Whether the operator can mend it. The others last, so they do not hold up a replacement that is due.
     pub fn is_operators(&self) -> bool {
-        matches!(self, Self::Forbidden | Self::DeploymentUnknown)
+        matches!(self, Self::Forbidden | Self::DeploymentUnknown | Self::RollingOut)
     }
 }
 
@@ -51,7 +53,8 @@ impl Gate<'_> {
             }
             None => Some(SurgeObstacle::DeploymentUnknown),
             Some(deployment) => obstacle(snapshot, pod, deployment)
-                .or(pool.policies.any(|policy| policy.is_surge_forbidden).then_some(SurgeObstacle::Forbidden)),
+                .or(pool.policies.any(|policy| policy.is_surge_forbidden).then_some(SurgeObstacle::Forbidden))
+                .or((replicas.released == 0 && is_rolling_out(snapshot, pod)).then_some(SurgeObstacle::RollingOut)),
         };
         match obstacle {
             Some(obstacle) if is_needed || obstacle.is_operators() => Err(obstacle),
@@ -89,6 +92,16 @@ fn obstacle(snapshot: &Snapshot, pod: &Pod, deployment: &DeploymentFacts) -> Opt
         .or(pod.tolerates_disruption().then_some(SurgeObstacle::Tolerates))
         .or(pod.single_node_claim(&snapshot.storage).map(|claim| SurgeObstacle::Volume(claim.to_owned())))
         .or(term.map(|term| SurgeObstacle::AntiAffinity(term.topology_key.clone())))
+}
+
+fn is_rolling_out(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let is_other_revision =
+        |other: &Pod| other.shape.labels.get(keys::TEMPLATE_HASH) != pod.shape.labels.get(keys::TEMPLATE_HASH);
+    let mut waiting = snapshot
+        .pending
+        .iter()
+        .filter(|other| other.node_name.is_none() && other.shape.namespace == pod.shape.namespace);
+    waiting.any(|other| other.shape.controller() == pod.shape.controller() && is_other_revision(other))
 }
 
 /// The next step for a pod that has a surge's note.

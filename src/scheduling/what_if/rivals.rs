@@ -7,11 +7,14 @@ use crate::scheduling::{
         sets::Set,
     },
     search::{
-        draft::{Draft, Node},
+        draft::{Draft, Node, Waiting},
         first_fit,
         strategy::Strategy,
     },
 };
+
+/// The order in which kube-scheduler takes them is not known, so several are tried.
+const ORDERS: usize = 16;
 
 /// Whether the pods that `present` leaves waiting would take too much of the node, or keep its own pods off it.
 pub fn would_take(problem: &Problem<'_>, present: &Draft, node: &Node) -> bool {
@@ -21,22 +24,33 @@ pub fn would_take(problem: &Problem<'_>, present: &Draft, node: &Node) -> bool {
     let counts_for = |one: &Group<'_>, other: &Group<'_>| {
         other.ties.rules.iter().any(|rule| one.ties.counted_in.contains(&rule.tally))
     };
-    let mut room = offers.room(node.deal.offer).to_vec();
-    for waiting in present.waiting.iter().filter(|waiting| waiting.left > 0) {
+    let whole = offers.room(node.deal.offer);
+    let would_bind = |waiting: &&Waiting| {
         let rival = &problem.groups[waiting.group];
-        let would_bind = Some(rival.batch.shape.priority) >= lowest
-            && fits(&rival.need, offers.room(node.deal.offer))
+        waiting.left > 0
+            && Some(rival.batch.shape.priority) >= lowest
+            && fits(&rival.need, whole)
             && offers.sets.both(node.set, rival.eligible.offers) != Set::EMPTY
-            && first_fit::has_place(problem, present, &Strategy::default(), waiting.group);
-        if would_bind && own().any(|group| counts_for(rival, group) || counts_for(group, rival)) {
-            return true;
-        }
-        for _ in (0..waiting.left).take_while(|_| would_bind) {
-            if !fits(&rival.need, &room) {
-                break;
+            && first_fit::has_place(problem, present, &Strategy::default(), waiting.group)
+    };
+    let rivals: Vec<_> = present
+        .waiting
+        .iter()
+        .filter(would_bind)
+        .map(|waiting| (&problem.groups[waiting.group], waiting.left))
+        .collect();
+    let leaves_too_little = |first: usize| {
+        let mut room = whole.to_vec();
+        for (rival, left) in rivals[first..].iter().chain(&rivals[..first]) {
+            for _ in 0..*left {
+                if !fits(&rival.need, &room) {
+                    break;
+                }
+                add(&mut room, &rival.need, -1);
             }
-            add(&mut room, &rival.need, -1);
         }
-    }
-    !fits(&node.load, &room)
+        !fits(&node.load, &room)
+    };
+    rivals.iter().any(|(rival, _)| own().any(|group| counts_for(rival, group) || counts_for(group, rival)))
+        || (0..rivals.len().min(ORDERS)).any(leaves_too_little)
 }

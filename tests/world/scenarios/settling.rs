@@ -48,7 +48,8 @@ fn halving_every_deployment_halves_the_cost_and_evicts_about_half_of_the_pods_on
         for (number, (.., replicas)) in SIZES.into_iter().enumerate() {
             script.at(600).scale("Deployment", &format!("app{number}"), replicas);
         }
-        let after = script.until(8 * 3600).clean();
+        // Nodes that took in moved pods rest for six hours.
+        let after = script.until(6 * 3600).clean();
         let evicted = after.0.evictions as f64 / after.all("Pod").len() as f64;
         let cost = after.0.hourly_cost / (before.0.hourly_cost / 2.0);
         assert!(evicted <= 0.6 && cost <= 1.08, "seed {seed}: {evicted} of the pods, {cost} of half the cost");
