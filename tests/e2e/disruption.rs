@@ -253,9 +253,9 @@ fn a_consolidation_is_called_off_by_a_new_leader_spares_a_late_pod_and_then_sett
     consolidate_after("0s");
     await_move();
     cluster.apply(protected(pod("late", "100m", &format!("nodeName: {node}"))));
-    let called_off = eventually_some("the move is called off", PATIENCE, || {
+    let called_off = eventually_some("the second move is called off", PATIENCE, || {
         finish_startups(&cluster);
-        controller.lines("called off a move").pop()
+        controller.lines("called off a move").into_iter().nth(1)
     });
     assert!(text(&called_off["detail"]).contains("pod default/late has"), "{called_off}");
     await_undoing();

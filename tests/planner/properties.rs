@@ -148,10 +148,14 @@ fn lifting_the_limits_that_are_blamed_launches_a_node() {
                 // Room that a launch gives back goes to the replicas that were deferred for it, not to this one too.
                 let comes_after_deferred = || {
                     let nodes = |pending| without(Snapshot { pending, ..after.clone() }, is_blamed).plan.nodes.len();
-                    let alike: Vec<_> = outcome.plan.deferred.iter().filter(|pod| pod.shape == *shape).cloned().collect();
+                    let alike: Vec<_> =
+                        outcome.plan.deferred.iter().filter(|pod| pod.shape == *shape).cloned().collect();
                     nodes([&alike, &group.pods[..1]].concat()) > nodes(alike)
                 };
-                if lifted.plan.nodes.is_empty() && !(is_tied(&outcome.snapshot, shape) && gains()) && !comes_after_deferred() {
+                if lifted.plan.nodes.is_empty()
+                    && !(is_tied(&outcome.snapshot, shape) && gains())
+                    && !comes_after_deferred()
+                {
                     return Err(format!("{} gets no node without the limits of {pool}:\n{lifted}", group.pods[0]));
                 }
                 judged += 1;
