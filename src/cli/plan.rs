@@ -18,6 +18,8 @@ use super::{
     table::Column::{Left, Right},
 };
 use crate::{
+    cluster,
+    convert::Kind,
     disruption,
     explain::{self, Consolidation, PlanJson, Reason, Savings, text},
     model::{Snapshot, Stage},
@@ -68,7 +70,11 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
     } else {
         Consolidation::Moves(disruption::preview(snapshot, &args.consolidation.options()))
     };
-    let warnings = view.all_warnings();
+    let mut warnings = view.all_warnings();
+    if args.no_consolidation {
+        // Policies bear on moves alone.
+        warnings.remove(&cluster::left_out(Kind::DisruptionPolicy));
+    }
     let report = || Report {
         plan: explain::plan_json(snapshot, plan),
         consolidation: consolidation.savings(),

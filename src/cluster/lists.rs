@@ -110,7 +110,7 @@ pub async fn load(
         match listed {
             Err(error) if error.code() == Some(403) && kind.is_optional() && !kind.is_own() => {}
             Err(error) if error.code() == Some(403) && !essential => {
-                warnings.push(format!("you may not list {}, so the answer leaves them out", kind.plural()));
+                warnings.push(left_out(kind));
             }
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
@@ -118,6 +118,10 @@ pub async fn load(
         store.end_relist(kind, now);
     }
     Ok(warnings)
+}
+
+pub(crate) fn left_out(kind: Kind) -> String {
+    format!("you may not list {}, so the answer leaves them out", kind.plural())
 }
 
 #[cfg(test)]

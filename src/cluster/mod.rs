@@ -23,6 +23,7 @@ pub use connection::{ConnectError, Connection};
 pub use error::{ApiError, within};
 pub use events::Subject;
 pub use leader::{Election, Leadership};
+pub(crate) use lists::left_out;
 pub use lists::load;
 use parking_lot::Mutex;
 use serde_json::Value;

@@ -196,6 +196,7 @@ fn plan_warns_of_overlays_or_that_it_cannot_see_them(reader: &Reader<'_>) {
     let cluster = reader.cluster;
     let warnings = |asker: &Reader<'_>| asker.json(&["plan", "--no-consolidation"])["warnings"].to_string();
     assert_eq!(warnings(reader), "[]");
+    assert_has(&reader.json(&["plan"])["warnings"].to_string(), &["you may not list disruptionpolicies"]);
 
     cluster.apply(OVERLAY_CRD);
     let overlay =
