@@ -1,6 +1,6 @@
 //! The chart, with the real Helm.
 
-use std::{fs, path::Path, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn the_chart_lints_and_refuses_bad_values_and_karpenters_image() {
     for (values, complaint) in [
         ("controller.image.repository=example.com/karpenter/controller", "looks like Karpenter's image"),
         ("settings.clusterName=", "Set settings.clusterName"),
-        ("settings.clusterNmae=test", "clusterNmae"),
+        ("settings.clusterName=,settings.clusterNmae=test", "clusterNmae"),
         ("settings.batchMaxDuration=soon", "batchMaxDuration"),
         ("settings.preferencePolicy=Sometimes", "preferencePolicy"),
         ("settings.isolatedVPC=maybe", "isolatedVPC"),
@@ -75,6 +75,139 @@ fn values_carried_over_from_karpenter_keep_their_meaning() {
         json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
     );
     assert_eq!(containers[1]["volumeMounts"], json!([{"name": "token", "mountPath": "/token"}]));
+}
+
+/// The output of Helm for a release `headroom` of the cluster `test`, with no API server.
+fn offline(arguments: &[&str], values: &str) -> String {
+    let home = tempfile::tempdir().unwrap();
+    let (base, given) = (home.path().join("base.yaml"), home.path().join("given.yaml"));
+    fs::write(&base, "{settings: {clusterName: test}, crds: {install: false}}").unwrap();
+    fs::write(&given, values).unwrap();
+    let mut helm = tool("helm");
+    helm.env("HOME", home.path()).args(arguments).arg("headroom").arg(repository(CHART));
+    run(helm.arg("--values").arg(&base).arg("--values").arg(&given))
+}
+
+fn render(values: &str) -> Vec<Value> {
+    documents(&offline(&["template", "--namespace=kube-system"], values))
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    objects.iter().filter(|object| object["kind"] == kind).collect()
+}
+
+fn container(values: &str) -> Value {
+    of_kind(&render(values), "Deployment")[0]["spec"]["template"]["spec"]["containers"][0].clone()
+}
+
+/// The values that the install notes call without effect.
+fn ignored(values: &str) -> Vec<String> {
+    let output = offline(&["install", "--dry-run=client"], values);
+    let list = output.lines().skip_while(|line| !line.starts_with("These values have no effect")).skip(2);
+    list.map_while(|line| line.strip_prefix("  ")).map(str::to_owned).collect()
+}
+
+const LEFT_OVER: &str = "
+enabled: true
+logEncoding: json
+webhook: {enabled: false, port: 8443}
+resources: {limits: {cpu: 1}}
+podDisruptionBudget: {minAvailable: 1}
+controller:
+  livenessProbe: {timeoutSeconds: 30}
+  securityContext: {fsGroup: 1000}
+settings:
+  aws: {defaultInstanceProfile: nodes}
+  observe: true
+  interuptionQueue: notices
+  featureGates: {drift: null}
+surge: {enable: true}
+'{{ fail 1 }}': '{{ fail 2 }}'
+";
+
+#[test]
+fn unknown_values_change_nothing_and_the_notes_list_them() {
+    assert_eq!(render(LEFT_OVER), render("{}"));
+    assert_eq!(
+        ignored(LEFT_OVER),
+        [
+            "controller.livenessProbe.timeoutSeconds",
+            "controller.securityContext.fsGroup",
+            "enabled",
+            "logEncoding",
+            "podDisruptionBudget.minAvailable",
+            "resources.limits",
+            "settings.aws.defaultInstanceProfile",
+            "settings.interuptionQueue",
+            "settings.observe",
+            "surge.enable",
+            "webhook.enabled",
+            "webhook.port",
+            "{{ fail 1 }}",
+        ]
+    );
+    assert_eq!(
+        ignored("{logOutputPaths: [/log], settings: {featureGates: {drift: true}}}"),
+        ["logOutputPaths", "settings.featureGates.drift"]
+    );
+    for values in ["{}", CARRIED_OVER, "{queue: notices, settings: {interruptionQueue: '{{ .Values.queue }}'}}"] {
+        assert!(ignored(values).is_empty(), "{values}");
+    }
+}
+
+#[test]
+fn the_templates_know_the_names_of_the_schema() {
+    fn collect(schema: &Value, path: &str, names: &mut BTreeMap<String, Vec<String>>) {
+        for (name, child) in schema["properties"].as_object().into_iter().flatten() {
+            names.entry(path.to_owned()).or_default().push(name.clone());
+            collect(child, format!("{path}.{name}").trim_start_matches('.'), names);
+        }
+    }
+    let read = |file: &str| fs::read_to_string(repository(CHART).join(file)).unwrap();
+    let schema: Value = serde_json::from_str(&read("values.schema.json")).unwrap();
+    let mut expected = BTreeMap::new();
+    collect(&schema, "", &mut expected);
+    let mut listed: BTreeMap<String, Vec<String>> = serde_yaml::from_str(&read("files/keys.yaml")).unwrap();
+    for names in expected.values_mut().chain(listed.values_mut()) {
+        names.sort();
+    }
+    assert_eq!(listed, expected);
+}
+
+const LOOSELY_TYPED: &str = "
+replicas: '2'
+revisionHistoryLimit: '10'
+terminationGracePeriodSeconds: '30'
+hostNetwork: 'false'
+imagePullSecrets: {}
+podAnnotations: []
+extraVolumes: ''
+serviceAccount: {create: 'true'}
+serviceMonitor: {enabled: 'false'}
+controller: {containerName: '', env: {}, sidecarContainer: '', metrics: {port: '8080'}}
+settings: {interruptionQueue: false, preferencePolicy: ''}
+";
+
+#[test]
+fn quoted_and_empty_values_mean_what_they_say() {
+    assert_eq!(render(LOOSELY_TYPED), render("{}"));
+}
+
+#[test]
+fn a_variable_may_name_the_cluster() {
+    let named = container("{settings: {clusterName: ''}, controller: {env: [{name: CLUSTER_NAME, value: own}]}}");
+    assert!(named["env"].as_array().unwrap().contains(&json!({"name": "CLUSTER_NAME", "value": "own"})));
+}
+
+#[test]
+fn a_default_request_gives_way_to_a_lower_limit() {
+    for (resources, requests) in [
+        ("{limits: {cpu: 0.2, memory: 260M}}", json!({"cpu": 0.2, "memory": "260M"})),
+        ("{limits: {cpu: 1, memory: 0.5Gi}}", json!({"cpu": "250m", "memory": "256Mi"})),
+        ("{limits: {cpu: 200m}, requests: {cpu: 100m}}", json!({"cpu": "100m", "memory": "256Mi"})),
+    ] {
+        assert_eq!(container(&format!("controller: {{resources: {resources}}}"))["resources"]["requests"], requests);
+    }
 }
 
 #[test]

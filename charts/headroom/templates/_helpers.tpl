@@ -44,23 +44,36 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{/* The controller's variables as a map, before those of controller.env. */}}
 {{- define "headroom.variables" -}}
-{{- $_ := required "Set settings.clusterName to the name of the EKS cluster." .Values.settings.clusterName }}
+{{- $named := or .Values.settings.clusterName .Values.controller.envFrom }}
+{{- range .Values.controller.env | default list }}{{ $named = or $named (eq .name "CLUSTER_NAME") }}{{ end }}
+{{- $advice := "Set settings.clusterName to the name of the EKS cluster." }}
+{{- if not $named }}
+  {{- with include "headroom.ignoredValues" . }}{{ $advice = printf "%s These values have no effect:%s" $advice . }}{{ end }}
+  {{- $_ := required $advice "" }}
+{{- end }}
 {{- $variables := dict
   "SYSTEM_NAMESPACE" .Release.Namespace
-  "LOG_LEVEL" .Values.logLevel
+  "LOG_LEVEL" (.Values.logLevel | default "")
   "METRICS_PORT" (toString .Values.controller.metrics.port)
   "HEALTH_PROBE_PORT" (toString .Values.controller.healthProbe.port) }}
 {{- /* The allocator's defaults suit short commands, and keep freed memory that a controller should give back. */}}
-{{- $_ = merge $variables (dict "MIMALLOC_ALLOW_THP" "0" "MIMALLOC_PURGE_DELAY" "0") }}
+{{- $_ := merge $variables (dict "MIMALLOC_ALLOW_THP" "0" "MIMALLOC_PURGE_DELAY" "0") }}
 {{- with .Values.logOutputPaths }}{{ $_ = set $variables "LOG_OUTPUT_PATHS" (join "," .) }}{{ end }}
 {{- with .Values.logErrorOutputPaths }}{{ $_ = set $variables "LOG_ERROR_OUTPUT_PATHS" (join "," .) }}{{ end }}
 {{- if .Values.observe }}{{ $_ = set $variables "OBSERVE" "true" }}{{ end }}
-{{- range $setting, $value := .Values.settings }}
+{{- $keys := .Files.Get "files/keys.yaml" | fromYaml }}
+{{- range $setting := $keys.settings }}
+  {{- $value := index $.Values.settings $setting }}
   {{- $text := "" }}
   {{- if kindIs "map" $value }}
     {{- $gates := list }}
-    {{- range $gate, $on := $value }}{{ $gates = append $gates (printf "%s=%v" (title $gate) $on) }}{{ end }}
+    {{- range $gate, $on := $value }}
+      {{- if has (toString $on | lower) (list "true" "false") }}{{ $gates = append $gates (printf "%s=%v" (title $gate) $on) }}{{ end }}
+    {{- end }}
     {{- $text = join "," $gates }}
+  {{- else if eq $setting "interruptionQueue" }}
+    {{- /* false turns the queue off, and names none. */}}
+    {{- $text = tpl ($value | default "" | toString) $ }}
   {{- else if not (kindIs "invalid" $value) }}
     {{- $text = tpl (toString $value) $ }}
   {{- end }}
@@ -72,14 +85,18 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* The name and namespace of the Lease, which controller.env may change. */}}
 {{- define "headroom.lease" -}}
 {{- $env := dict }}
-{{- range .Values.controller.env }}{{ $_ := set $env .name .value }}{{ end -}}
+{{- range .Values.controller.env | default list }}{{ $_ := set $env .name .value }}{{ end -}}
 name: {{ .Values.observe | ternary "headroom-observer" ($env.LEADER_ELECTION_NAME | default "karpenter-leader-election") }}
 namespace: {{ coalesce $env.LEADER_ELECTION_NAMESPACE $env.SYSTEM_NAMESPACE .Release.Namespace | quote }}
 {{- end }}
 
 {{/* The affinity and spread constraints, with this release's pods filled in where a term selects none. */}}
 {{- define "headroom.placement" -}}
-{{- $placement := pick .Values "affinity" "topologySpreadConstraints" | deepCopy }}
+{{- $placement := dict }}
+{{- range $field, $kind := dict "affinity" "map" "topologySpreadConstraints" "slice" }}
+  {{- $value := index $.Values $field }}
+  {{- if kindIs $kind $value }}{{ $_ := set $placement $field (deepCopy $value) }}{{ end }}
+{{- end }}
 {{- $terms := $placement.topologySpreadConstraints | default list }}
 {{- range pick ($placement.affinity | default dict) "podAffinity" "podAntiAffinity" | values | compact }}
   {{- range .requiredDuringSchedulingIgnoredDuringExecution }}{{ $terms = append $terms . }}{{ end }}

@@ -1,5 +1,5 @@
 {{- with .Values.serviceMonitor }}
-{{- if .enabled }}
+{{- if include "headroom.hasServiceMonitor" $ }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -10,7 +10,8 @@ spec:
   {{- with .sampleLimit }}
   sampleLimit: {{ int . }}
   {{- end }}
-  {{- $endpoint := merge (dict "port" "http-metrics") (.endpointConfig | default dict) (pick . "relabelings" "metricRelabelings") }}
+  {{- $rules := dict "relabelings" (.relabelings | default list) "metricRelabelings" (.metricRelabelings | default list) }}
+  {{- $endpoint := merge (dict "port" "http-metrics") (.endpointConfig | default dict) $rules }}
   endpoints: {{- list $endpoint | toYaml | nindent 4 }}
 {{- end }}
 {{- end }}
