@@ -133,6 +133,18 @@ prometheusRule:
   enabled: false
   additionalLabels: {}
 
+# Keeps the alerts and dashboards that select Karpenter's job or Service working. It does nothing while observing.
+karpenterMonitoring:
+  enabled: false
+  # The job and service labels that the ServiceMonitor gives the series, in place of the release's full name.
+  job: karpenter
+  # Without the ServiceMonitor, a second Service carries these labels for your own scrape configuration.
+  serviceLabels:
+    app.kubernetes.io/name: karpenter
+    app.kubernetes.io/instance: karpenter
+  # That Service's name, FULLNAME-karpenter when empty. It can be karpenter once Karpenter's release is gone.
+  serviceName: ""
+
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:
   enabled: false

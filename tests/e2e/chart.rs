@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, PATIENCE, documents, eventually, pool, repository, run, tool};
+use crate::harness::{Cluster, PATIENCE, documents, eventually, name_of, pool, repository, run, tool};
 
 const CHART: &str = "charts/headroom";
 const NAMED: &str = "--set=settings.clusterName=test";
@@ -208,6 +208,46 @@ fn a_default_request_gives_way_to_a_lower_limit() {
     ] {
         assert_eq!(container(&format!("controller: {{resources: {resources}}}"))["resources"]["requests"], requests);
     }
+}
+
+#[test]
+fn the_service_monitor_takes_karpenters_job_only_when_asked_and_acting() {
+    let relabelings = |more: &str| {
+        let objects =
+            render(&format!("serviceMonitor: {{enabled: true, relabelings: [{{targetLabel: team}}]}}\n{more}"));
+        assert_eq!(of_kind(&objects, "Service").len(), 1, "a second one could be scraped too");
+        of_kind(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0]["relabelings"].clone()
+    };
+    let own = json!({"targetLabel": "team"});
+    assert_eq!(relabelings(""), json!([own]));
+    assert_eq!(relabelings("karpenterMonitoring: {enabled: true}\nobserve: true"), json!([own]));
+    assert_eq!(
+        relabelings("karpenterMonitoring: {enabled: true}"),
+        json!([
+            {"action": "replace", "targetLabel": "job", "replacement": "karpenter"},
+            {"action": "replace", "targetLabel": "service", "replacement": "karpenter"},
+            own,
+        ])
+    );
+}
+
+#[test]
+fn a_second_service_carries_karpenters_labels() {
+    let annotated = "service: {annotations: {prometheus.io/scrape: 'true'}}";
+    let before = render(annotated);
+    let after = render(&format!("{annotated}\nkarpenterMonitoring: {{enabled: true}}"));
+    assert!(before.iter().all(|object| after.contains(object)));
+    let added: Vec<_> = after.iter().filter(|object| !before.contains(object)).collect();
+    assert_eq!(added.len(), 1);
+    assert_eq!(name_of(added[0]), "headroom-karpenter");
+    assert_eq!(added[0]["spec"], of_kind(&before, "Service")[0]["spec"]);
+    assert_eq!(added[0]["metadata"]["annotations"], Value::Null);
+    for label in ["app.kubernetes.io/name", "app.kubernetes.io/instance"] {
+        assert_eq!(added[0]["metadata"]["labels"][label], "karpenter");
+    }
+
+    let renamed = render("karpenterMonitoring: {enabled: true, serviceName: karpenter}");
+    assert!(of_kind(&renamed, "Service").into_iter().any(|service| name_of(service) == "karpenter"));
 }
 
 #[test]

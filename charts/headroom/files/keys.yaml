@@ -4,7 +4,7 @@
   nodeSelector, tolerations, affinity, topologySpreadConstraints, podSecurityContext, dnsPolicy, dnsConfig, hostNetwork,
   schedulerName, terminationGracePeriodSeconds, imagePullPolicy, imagePullSecrets, initContainers, extraVolumes,
   nameOverride, fullnameOverride, additionalLabels, additionalAnnotations, podLabels, podAnnotations, service,
-  serviceMonitor, prometheusRule, dashboard]
+  serviceMonitor, karpenterMonitoring, prometheusRule, dashboard]
 surge: [enabled]
 crds: [install, takeOver]
 settings: [clusterName, clusterEndpoint, clusterCABundle, interruptionQueue, eksControlPlane, isolatedVPC,
@@ -27,5 +27,6 @@ serviceAccount: [create, name, annotations]
 podDisruptionBudget: [name, maxUnavailable]
 service: [annotations]
 serviceMonitor: [enabled, additionalLabels, relabelings, metricRelabelings, endpointConfig, sampleLimit]
+karpenterMonitoring: [enabled, job, serviceLabels, serviceName]
 prometheusRule: [enabled, additionalLabels]
 dashboard: [enabled, labels, annotations]

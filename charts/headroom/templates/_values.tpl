@@ -65,3 +65,14 @@
   {{- include "headroom.isOn" (.Values.serviceMonitor).enabled }}
 {{- end }}
 {{- end }}
+
+{{/* The karpenterMonitoring values if they apply. An observer's series must not pass for those of a running Karpenter. */}}
+{{- define "headroom.karpenterMonitoring" -}}
+{{- if and (.Values.karpenterMonitoring).enabled (not .Values.observe) }}
+  {{- /* An upgrade with --reuse-values lacks the defaults that its release did not have. */}}
+  {{- $given := .Values.karpenterMonitoring }}
+  {{- $labels := dict "app.kubernetes.io/name" "karpenter" "app.kubernetes.io/instance" "karpenter" }}
+  {{- $labels = merge dict ($given.serviceLabels | default dict) $labels }}
+  {{- dict "job" ($given.job | default "karpenter") "serviceLabels" $labels "serviceName" $given.serviceName | toYaml }}
+{{- end }}
+{{- end }}

@@ -12,6 +12,12 @@ spec:
   {{- end }}
   {{- $rules := dict "relabelings" (.relabelings | default list) "metricRelabelings" (.metricRelabelings | default list) }}
   {{- $endpoint := merge (dict "port" "http-metrics") (.endpointConfig | default dict) $rules }}
+  {{- with (include "headroom.karpenterMonitoring" $ | fromYaml).job }}
+  {{- /* First, so that the user's own rules see the labels that they were written for. */}}
+  {{- $rule := dict "action" "replace" "replacement" . }}
+  {{- $renames := list (merge (dict "targetLabel" "job") $rule) (merge (dict "targetLabel" "service") $rule) }}
+  {{- $_ := set $endpoint "relabelings" (concat $renames ($endpoint.relabelings | default list)) }}
+  {{- end }}
   endpoints: {{- list $endpoint | toYaml | nindent 4 }}
 {{- end }}
 {{- end }}
