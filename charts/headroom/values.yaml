@@ -61,6 +61,9 @@ serviceAccount:
   # For IRSA, eks.amazonaws.com/role-arn.
   annotations: {}
 additionalClusterRoleRules: []
+# Outside kube-system, gives the controller's requests priority over those of ordinary workloads.
+flowSchemas:
+  enabled: true
 
 replicas: 2
 revisionHistoryLimit: 10

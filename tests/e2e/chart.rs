@@ -251,6 +251,48 @@ fn a_second_service_carries_karpenters_labels() {
 }
 
 #[test]
+fn only_an_acting_controller_outside_kube_system_gets_flow_schemas() {
+    for (namespace, values, count) in [
+        ("--namespace=scaling", "{}", 2),
+        ("--namespace=scaling", "observe: true", 0),
+        ("--namespace=scaling", "flowSchemas: {enabled: false}", 0),
+        ("--namespace=kube-system", "{}", 0),
+    ] {
+        let objects = documents(&offline(&["template", namespace], values));
+        assert_eq!(of_kind(&objects, "FlowSchema").len(), count, "{namespace} {values}");
+    }
+}
+
+#[test]
+fn karpenters_values_install_outside_kube_system_and_requests_get_priority() {
+    let cluster = Cluster::bare(&["--no-scheduler", "--no-controller-manager"]);
+    let mut helm = cluster.command("helm");
+    helm.args(["install", "headroom"]).arg(repository(CHART)).args([
+        NAMED,
+        "--namespace=scaling",
+        "--create-namespace",
+    ]);
+    helm.arg("--values").arg(cluster.write("values.yaml", LEFT_OVER));
+    let notes = run(helm.arg("--set=serviceMonitor.enabled=true,karpenterMonitoring.enabled=true"));
+    assert!(notes.contains("serviceMonitor.enabled has no effect"), "{notes}");
+
+    for (path, level) in [
+        ("/apis/coordination.k8s.io/v1/namespaces/scaling/leases/karpenter-leader-election", "leader-election"),
+        ("/api/v1/nodes", "workload-high"),
+        ("/api/v1/namespaces/default/pods", "workload-high"),
+        ("/version", "workload-high"),
+    ] {
+        // A response's headers, which kubectl logs, give the UID of the level that served it.
+        let uid = cluster.kubectl(&["get", "prioritylevelconfiguration", level, "--output=jsonpath={.metadata.uid}"]);
+        eventually(&format!("{path} is served at {level}"), PATIENCE, || {
+            let mut kubectl = cluster.command("kubectl");
+            kubectl.args(["get", "--raw", path, "--as=system:serviceaccount:scaling:headroom", "--v=8"]);
+            String::from_utf8_lossy(&kubectl.output().unwrap().stderr).contains(uid.trim())
+        });
+    }
+}
+
+#[test]
 fn crds_are_upgraded_and_outlive_the_release_and_an_observer_leaves_them_alone() {
     let cluster = Cluster::bare(&["--no-scheduler", "--no-controller-manager"]);
     cluster.patch("Namespace", "default", "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}");

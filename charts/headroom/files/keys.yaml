@@ -1,10 +1,10 @@
 # The names in values.schema.json, which a template cannot read, by the path of their parent. A test keeps them equal.
 "": [global, observe, surge, crds, settings, logLevel, logOutputPaths, logErrorOutputPaths, controller, serviceAccount,
-  additionalClusterRoleRules, replicas, revisionHistoryLimit, strategy, podDisruptionBudget, priorityClassName,
-  nodeSelector, tolerations, affinity, topologySpreadConstraints, podSecurityContext, dnsPolicy, dnsConfig, hostNetwork,
-  schedulerName, terminationGracePeriodSeconds, imagePullPolicy, imagePullSecrets, initContainers, extraVolumes,
-  nameOverride, fullnameOverride, additionalLabels, additionalAnnotations, podLabels, podAnnotations, service,
-  serviceMonitor, karpenterMonitoring, prometheusRule, dashboard]
+  additionalClusterRoleRules, flowSchemas, replicas, revisionHistoryLimit, strategy, podDisruptionBudget,
+  priorityClassName, nodeSelector, tolerations, affinity, topologySpreadConstraints, podSecurityContext, dnsPolicy,
+  dnsConfig, hostNetwork, schedulerName, terminationGracePeriodSeconds, imagePullPolicy, imagePullSecrets,
+  initContainers, extraVolumes, nameOverride, fullnameOverride, additionalLabels, additionalAnnotations, podLabels,
+  podAnnotations, service, serviceMonitor, karpenterMonitoring, prometheusRule, dashboard]
 surge: [enabled]
 crds: [install, takeOver]
 settings: [clusterName, clusterEndpoint, clusterCABundle, interruptionQueue, eksControlPlane, isolatedVPC,
@@ -24,6 +24,7 @@ controller.securityContext: [allowPrivilegeEscalation, appArmorProfile, capabili
 controller.metrics: [port]
 controller.healthProbe: [port]
 serviceAccount: [create, name, annotations]
+flowSchemas: [enabled]
 podDisruptionBudget: [name, maxUnavailable]
 service: [annotations]
 serviceMonitor: [enabled, additionalLabels, relabelings, metricRelabelings, endpointConfig, sampleLimit]
