@@ -1,7 +1,6 @@
 //! The status of an EC2NodeClass: what its selectors resolved to.
 
-use k8s_openapi::api::core::v1::NodeSelectorRequirement;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{api::core::v1::NodeSelectorRequirement, apimachinery::pkg::apis::meta::v1::Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

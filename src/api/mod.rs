@@ -22,14 +22,13 @@ pub(crate) mod validate;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-
 pub use capacity_limit::*;
 pub use condition::{Condition, ConditionStatus};
 pub(crate) use disruption_policy::DisruptionPolicy;
 pub use ec2_selectors::*;
 pub use ec2_status::*;
 pub use ec2nodeclass::*;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 pub use kubelet::*;
 pub use nodeclaim::*;
 pub use nodepool::*;

@@ -1,11 +1,9 @@
 //! Finds what is invalid or unsupported in an object, whether or not an API server has seen it.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use k8s_openapi::api::core::v1::Taint;
-use kube::CustomResourceExt;
-use kube::core::object::HasSpec;
+use kube::{CustomResourceExt, core::object::HasSpec};
 use serde::Serialize;
 use serde_json::{Value, json};
 

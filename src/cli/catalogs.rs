@@ -1,6 +1,9 @@
 //! The built-in catalog for each node class, for when nothing asks AWS.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     api::EC2NodeClass,
@@ -9,7 +12,6 @@ use crate::{
     model::{NodeTerms, Requirement, Test, Zone, keys},
     state::Store,
 };
-use std::collections::BTreeMap;
 
 /// Gives every class that a pool names the built-in instance types. One that does not exist gets a default class's.
 pub fn set_builtin(store: &mut Store, shapes: &ShapeSettings) {

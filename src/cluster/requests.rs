@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use axum::http::{Method, Request};
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
-
 use serde_json::{Value, json};
 
 use super::{ApiError, Cluster, endpoint, lists::visit_all, within};

@@ -19,9 +19,6 @@ mod workload;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::de::IgnoredAny;
-use serde_json::Value;
-
 pub(crate) use classes::{PriorityClass, RuntimeClass};
 pub(crate) use custom::{ClassRecord, LimitRecord, PoolRecord, annotation};
 pub use custom::{resources, taint};
@@ -30,6 +27,8 @@ pub use node::{NodeRecord, node};
 pub use pod::pod;
 pub(crate) use policy::PolicyRecord;
 pub use selector::{image_for, selector_of};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 pub(crate) use storage::Attachment;
 pub(crate) use workload::WorkloadRecord;
 

@@ -1,6 +1,6 @@
 //! Why one machine stays or goes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Blocker, Move, Options, PodBlock, SurgeObstacle, drain_step,
@@ -19,7 +19,6 @@ use crate::{
     },
     scheduling,
 };
-use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub enum Standing {

@@ -13,17 +13,16 @@ mod yaml;
 
 use std::{fmt, io, path::PathBuf, sync::Arc};
 
-use serde_json::Value;
-
 pub use catalog::read_catalog;
 pub(crate) use files::{name as file_name, read as read_text};
+use objects::{Manifest, Reader};
+use serde_json::Value;
 pub(crate) use skipped::{Skip, Skipped};
 
 use crate::{
     api::EC2NodeClass,
     convert::{Identity, Invalid, Kind, Record},
 };
-use objects::{Manifest, Reader};
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {

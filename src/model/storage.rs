@@ -1,10 +1,12 @@
 //! Volumes, as far as they tie a pod to a place.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Labels, NodeTerms, Selector, Timestamp};
 use crate::units::Quantity;
-use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeClaim {

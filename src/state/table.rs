@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,6 @@ use crate::{
     convert::{Kind, Record},
     model::{Timestamp, has_passed},
 };
-use std::sync::Arc;
 
 /// Longer than any reply to a write can be under way.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(5 * 60);

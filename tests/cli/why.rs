@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use crate::manifests::pool;
 use crate::{
     desk::{ask, assert_has},
-    manifests::{EMPTY_NODE, blocked, open_pool, tainted_pool, web},
+    manifests::{EMPTY_NODE, blocked, open_pool, pool, tainted_pool, web},
 };
 
 #[test]

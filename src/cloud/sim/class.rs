@@ -1,6 +1,5 @@
 //! What a node class resolves to in the simulated cloud, and the failures that its annotations ask for.
 
-use crate::model::Labels;
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
@@ -10,7 +9,7 @@ use super::short_hash;
 use crate::{
     api::{AmiStatus, EC2NodeClass, EC2NodeClassStatus, SecurityGroupStatus, SubnetStatus, condition},
     cloud::{Choice, LaunchRequest, Refusal},
-    model::{Catalog, OutageKind, OutageScope, Timestamp},
+    model::{Catalog, Labels, OutageKind, OutageScope, Timestamp},
 };
 
 /// Comma-separated instance types that cannot be had, or `*` for all.

@@ -163,10 +163,10 @@ async fn release(env: &Env, batch: &[Held], hints: &mut Hints) {
         }
     };
     let lifted = tokio::select! {
-    biased;
-            lifted = join_all(lifts) => lifted,
-            never = rewriting => never,
-        };
+        biased;
+        lifted = join_all(lifts) => lifted,
+        never = rewriting => never,
+    };
     tracing::debug!(controller = CONTROLLER, nodes = batch.len(), "released nodes");
     if lifted.contains(&false) {
         sleep(RETRY_PAUSE).await;

@@ -1,11 +1,12 @@
 //! Why a machine stays.
 
+use std::sync::Arc;
+
 use crate::{
     disruption::{PodBlock, SurgeObstacle},
     model::{DisruptionReason, NotReady, Pause, Pod, Policy, Timestamp, WindowReason},
     units::Price,
 };
-use std::sync::Arc;
 
 /// What keeps a move from being made, or calls one off.
 #[derive(Clone, Debug, PartialEq)]

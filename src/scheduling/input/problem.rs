@@ -1,6 +1,10 @@
 //! Everything about a snapshot that stays the same while pods are placed.
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    rc::Rc,
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -17,8 +21,6 @@ use super::{
     topology::{self, Applicant, Lane, Lanes, Ties, Topology},
 };
 use crate::model::{NotReady, Pod, PodShape, Snapshot, Workload};
-use std::cell::OnceCell;
-use std::cell::RefCell;
 
 const LONGEST_SHORTLIST: usize = 256;
 

@@ -1,6 +1,6 @@
 //! Gives each waiting pod the first place that keeps the draft valid.
 
-use std::{cmp::Reverse, collections::BTreeMap, ptr};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, ptr};
 
 use rustc_hash::FxHashMap;
 
@@ -18,7 +18,6 @@ use crate::{
         topology::Wish,
     },
 };
-use std::ops::Range;
 
 /// In the packer's units.
 const WORK_PER_POD: u64 = 150;

@@ -4,7 +4,12 @@ mod preferences;
 mod rehearsal;
 mod rivals;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,9 +30,6 @@ use crate::{
     model::{Pod, Snapshot, keys},
     units::Price,
 };
-use std::cell::RefCell;
-use std::collections::BTreeSet;
-use std::rc::Rc;
 
 /// The search for a cheaper packing of one machine's pods, and of several machines'.
 const EFFORTS: [u64; 2] = [40_000, 1_500_000];

@@ -33,6 +33,7 @@ pub struct Pod {
     pub created: Timestamp,
     /// A Deployment stands in for its ReplicaSets.
     pub owner: Option<Key>,
+    pub owner_uid: String,
     /// Its owner, or the Deployment whose ReplicaSet has let it go.
     pub workload: Option<Key>,
     /// The node that a DaemonSet made it for.
@@ -64,6 +65,7 @@ impl Pod {
             created: time(&metadata["creationTimestamp"]).unwrap_or_default(),
             workload: owner.clone().or_else(|| maker(key, object)),
             owner,
+            owner_uid: text(&metadata["ownerReferences"][0]["uid"]).to_owned(),
             pinned: pin["matchFields"][0]["values"][0].as_str().filter(|_| is_daemon).map(str::to_owned),
             likeness: FxBuildHasher.hash_one((&key.namespace, &metadata["labels"], spec)),
             node: None,

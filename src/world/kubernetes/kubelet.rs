@@ -1,7 +1,8 @@
 //! What a kubelet does with a pod: starts it, sees it finish, and stops it.
 
-use std::time::Duration;
+use std::{hash::BuildHasher, time::Duration};
 
+use rustc_hash::FxBuildHasher;
 use serde_json::json;
 
 use super::index::Pod;
@@ -15,8 +16,6 @@ use crate::{
         json::{annotation, condition, duration, merge, set_condition, stamp, time},
     },
 };
-use rustc_hash::FxBuildHasher;
-use std::hash::BuildHasher;
 
 /// Annotations of a pod: how long it takes to become ready, to finish, and to stop when it is told to.
 const STARTS_IN: &str = "sim.headroom.sh/starts-in";

@@ -1,17 +1,19 @@
 //! The controllers of Deployments, ReplicaSets, StatefulSets and Jobs.
 
-use crate::model::keys;
 use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc};
 
 use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use super::index::{Pod, TEMPLATE_HASH, is_let_go};
-use crate::world::{
-    World,
-    agenda::Key,
-    api::PODS,
-    json::{annotation, items, merge, name, share, text},
+use crate::{
+    model::keys,
+    world::{
+        World,
+        agenda::Key,
+        api::PODS,
+        json::{annotation, items, merge, name, share, text},
+    },
 };
 
 /// Tells the revisions of a StatefulSet or DaemonSet apart.
@@ -49,11 +51,8 @@ impl World {
         let strays = self.index.pods_of(key).filter(|pod| pod.owner.is_none()).map(|pod| pod.key.clone());
         strays.collect::<Vec<_>>().iter().for_each(|pod| self.sync_ownership(pod));
         let workload = self.objects.get(key).cloned();
-        let is_own = |pod: &Arc<Pod>| {
-            workload.as_ref().is_some_and(|workload| {
-                pod.object["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]
-            })
-        };
+        let uid = workload.as_ref().map(|workload| text(&workload["metadata"]["uid"]));
+        let is_own = |pod: &Arc<Pod>| uid == Some(&pod.owner_uid);
         let (pods, orphans): (Vec<_>, Vec<_>) = self.index.owned_by(key).cloned().partition(is_own);
         self.delete_pods(orphans.iter().filter(|pod| !pod.is_deleted));
         match (key.plural, workload) {

@@ -1,7 +1,8 @@
 //! The default profile's scores, with its weights. Images play no part here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::filters::{concerns, domain, spread_count, spreads};
@@ -82,18 +83,20 @@ fn crowding(world: &World, pod: &Pod, sites: &[&Site]) -> Vec<f64> {
     let has_own = !items(&pod.spec()["topologySpreadConstraints"]).is_empty();
     if let Some(owner) = pod.owner.as_ref().filter(|owner| !has_own && owner.plural != "jobs") {
         let siblings = world.index.owned_by(owner).filter(|other| other.is_live() && other.labels == pod.labels);
+        let mut by_node = FxHashMap::<_, usize>::default();
+        siblings.filter_map(|other| other.node.as_ref()).for_each(|node| *by_node.entry(node).or_default() += 1);
         let counts: Vec<_> =
-            siblings.filter_map(|other| Some((world.index.sites.get(other.node.as_ref()?)?, 1))).collect();
+            by_node.into_iter().filter_map(|(node, count)| Some((world.index.sites.get(node)?, count))).collect();
         rules.extend(DEFAULT_SPREADS.map(|(key, skew)| (key, skew, counts.clone())));
     }
     let mut scores = vec![0.0; sites.len()];
     for (key, skew, counts) in rules {
-        let mut by_domain = BTreeMap::<_, usize>::new();
+        let mut by_domain = FxHashMap::<_, usize>::default();
         counts.into_iter().for_each(|(site, count)| *by_domain.entry(site.labels.get(key)).or_default() += count);
-        let choices = sites.iter().map(|site| site.labels.get(key)).collect::<BTreeSet<_>>().len() as f64;
-        for (score, site) in scores.iter_mut().zip(sites) {
-            *score +=
-                by_domain.get(&site.labels.get(key)).copied().unwrap_or(0) as f64 * (choices + 2.0).ln() + skew - 1.0;
+        let domains: Vec<_> = sites.iter().map(|site| site.labels.get(key)).collect();
+        let weight = (domains.iter().collect::<FxHashSet<_>>().len() as f64 + 2.0).ln();
+        for (score, domain) in scores.iter_mut().zip(&domains) {
+            *score += by_domain.get(domain).copied().unwrap_or(0) as f64 * weight + skew - 1.0;
         }
     }
     scores.into_iter().map(f64::round).collect()
