@@ -47,6 +47,8 @@ pub fn schedules_never_open(pool: &Pool, reason: DisruptionReason, now: Timestam
 pub(super) struct Allowances<'a> {
     snapshot: &'a Snapshot,
     pools: BTreeMap<&'a str, (usize, usize)>,
+    /// By claim, when a replacement for it was created.
+    replaced: BTreeMap<&'a str, Timestamp>,
 }
 
 impl<'a> Allowances<'a> {
@@ -57,21 +59,29 @@ impl<'a> Allowances<'a> {
                 pools.entry(pool).or_default().0 += usize::from(facts.stage == Stage::Initialized);
             }
         }
-        Self { snapshot, pools }
+        let claims = snapshot.machines.iter().filter_map(|machine| machine.facts.claim.as_ref());
+        let replaced = claims.flat_map(|claim| claim.replaces.iter().map(|name| (name.as_str(), claim.created)));
+        Self { snapshot, pools, replaced: replaced.collect() }
+    }
+
+    pub fn replaced_at(&self, facts: &MachineFacts) -> Option<Timestamp> {
+        self.replaced.get(facts.claim.as_ref()?.name.as_str()).copied()
     }
 
     /// Whether this machine, which is leaving, stops counting.
     ///
-    /// A deleted one goes by the budget of that moment. Its room has been spent, and no schedule can take that back.
+    /// One that was deleted or replaced keeps the budget of that moment. Its room has been spent, and no schedule can
+    /// take that back.
     pub fn excuse(&mut self, facts: &MachineFacts) -> bool {
         let time = match &facts.leaving {
             Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::Interrupted => return true,
             Some(Leaving::Deleted { since, .. }) => *since,
             _ => self.snapshot.now,
         };
-        let name = facts.pool().unwrap_or_default();
+        let (name, times) = (facts.pool().unwrap_or_default(), self.replaced_at(facts).into_iter().chain([time]));
         let Some((nodes, excused)) = self.pools.get_mut(name) else { return false };
-        let size = self.snapshot.pool(name).map_or(1, |pool| budget_size(pool, None, *nodes, time).max(1));
+        let sizes = times.filter_map(|time| Some(budget_size(self.snapshot.pool(name)?, None, *nodes, time)));
+        let size = sizes.fold(1, usize::max);
         let is_excused = *excused < size;
         *excused += usize::from(is_excused);
         is_excused

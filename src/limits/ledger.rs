@@ -1,7 +1,5 @@
 //! The usage of every pool and CapacityLimit in a snapshot.
 
-use std::collections::BTreeSet;
-
 use super::{Breach, Source, allowance::Allowances, unpriced};
 use crate::{
     model::{Leaving, MachineFacts, Pick, Requirement, Selector, Snapshot, Stage, Timestamp, keys},
@@ -117,12 +115,10 @@ impl<'a> Ledger<'a> {
 
         // The allowance must not move between passes. It stays with the machines whose replacements were admitted on it,
         // and then goes to those that have been leaving for longest.
-        let claims = snapshot.machines.iter().filter_map(|machine| machine.facts.claim.as_ref());
-        let replaced: BTreeSet<_> = claims.flat_map(|claim| &claim.replaces).collect();
         let mut managed: Vec<_> =
             snapshot.machines.iter().filter_map(|machine| Some((&machine.facts, machine.facts.pool()?))).collect();
         managed.sort_by_cached_key(|(facts, _)| {
-            let is_replaced = facts.claim.as_ref().is_some_and(|claim| replaced.contains(&claim.name));
+            let is_replaced = ledger.allowances.replaced_at(facts).is_some();
             match facts.leaving {
                 Some(Leaving::Deleted { since, .. }) => (!is_replaced, since),
                 _ => (!is_replaced, Timestamp::MAX),
