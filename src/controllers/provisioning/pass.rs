@@ -133,11 +133,14 @@ async fn plan(env: &Env) -> Result<(Judged, Snapshot, Plan), JoinError> {
         let store = env.store();
         (Judged::of(&store), store.snapshot(env.now()))
     };
+    env.metrics.set_planning(snapshot.pending.len());
     let planning = env.seam().compute(snapshot.size(), move || {
         let plan = scheduling::detailed_plan(&snapshot);
         (judged, snapshot, plan)
     });
-    planning.await
+    let planned = planning.await;
+    env.metrics.set_planning(0);
+    planned
 }
 
 /// Counts the plan's claims against the limits, and keeps disruption off the machines that the plan relies on.

@@ -78,6 +78,7 @@ pub async fn each<D, S, F>(
     let mut running: BTreeMap<Id, (String, Instant)> = BTreeMap::new();
     let (mut rests, mut failures) = (Rests::default(), Repeats::default());
     let mut finished = None::<Result<(Id, F::Output), JoinError>>;
+    let mut queued = 0;
     loop {
         while let Some(joined) = finished.take().or_else(|| tasks.try_join_next_with_id()) {
             let (id, outcome) = joined.unwrap_or_else(|error| (error.id(), Err(error.into())));
@@ -113,7 +114,10 @@ pub async fn each<D, S, F>(
         names.retain(|name| rests.end_of(name).is_none_or(|end| end <= now) && busy.insert(name.clone()));
         // Those that have waited longest go first.
         names.sort_by_key(|name| rests.end_of(name));
-        for name in names.into_iter().take(concurrency.saturating_sub(running.len())) {
+        let idle = concurrency.saturating_sub(running.len());
+        let depth = names.len().saturating_sub(idle);
+        env.metrics.queue_changed(controller, std::mem::replace(&mut queued, depth), depth);
+        for name in names.into_iter().take(idle) {
             let id = tasks.spawn(step(env.clone(), name.clone())).id();
             running.insert(id, (name, now));
         }

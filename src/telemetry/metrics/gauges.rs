@@ -76,6 +76,10 @@ pub(super) struct Gauges {
     pub disruption: DisruptionGauges,
     /// A counter, kept here because it too vanishes with its pool.
     pub spilled: BTreeMap<String, usize>,
+    /// The pods of the plan that is being made.
+    pub planning: usize,
+    /// By controller, the objects that wait for a worker.
+    pub queued: BTreeMap<&'static str, usize>,
 }
 
 impl Gauges {
@@ -101,6 +105,11 @@ impl Gauges {
         write_amounts(page, name, help, "nodepool", self.pools().map(|(pool, report)| (pool, &report.usage)))?;
         let costs = self.pools().map(|(pool, report)| ([("nodepool", pool)], report.hourly_cost.dollars()));
         page.gauges("karpenter_nodepools_cost_total", "What the pool's nodes cost, in US dollars an hour.", costs)?;
+
+        let planning = [([("controller", "provisioner")], self.planning as f64)];
+        page.gauges("karpenter_scheduler_queue_depth", "Pods in the plan that is being made.", planning)?;
+        let queued = self.queued.iter().map(|(name, depth)| ([("controller", *name), ("name", *name)], *depth as f64));
+        page.gauges("workqueue_depth", "Objects that wait for a worker.", queued)?;
 
         let budgets = |value: fn(&BudgetUse) -> usize| {
             self.disruption.budgets.iter().map(move |((pool, reason), used)| {

@@ -83,6 +83,18 @@ impl Metrics {
         *self.gauges.lock().spilled.entry(pool.to_owned()).or_default() += pods;
     }
 
+    /// With 0 once the plan is made.
+    pub fn set_planning(&self, pods: usize) {
+        self.gauges.lock().planning = pods;
+    }
+
+    /// One of a controller's queues has changed its depth. The gauge is their sum.
+    pub fn queue_changed(&self, controller: &'static str, before: usize, after: usize) {
+        let mut gauges = self.gauges.lock();
+        let depth = gauges.queued.entry(controller).or_default();
+        *depth = depth.saturating_sub(before) + after;
+    }
+
     /// One run of the planner, by `provisioner` or `disruption`.
     pub fn scheduled(&self, controller: &str, took: Duration) {
         self.time(&SCHEDULING_DURATION, [controller], took);

@@ -65,6 +65,18 @@ fn the_longest_wait_grows_between_passes() {
 }
 
 #[test]
+fn a_controllers_queues_are_summed() {
+    let metrics = Arc::new(Metrics::new(false));
+    for (before, after) in [(0, 5), (0, 2), (5, 1)] {
+        metrics.queue_changed("nodeclass", before, after);
+    }
+    metrics.set_planning(7);
+    let page = leaders_page(&metrics);
+    assert_line(&page, r#"workqueue_depth{controller="nodeclass",name="nodeclass"} 3"#);
+    assert_line(&page, r#"karpenter_scheduler_queue_depth{controller="provisioner"} 7"#);
+}
+
+#[test]
 fn a_standby_exports_no_cluster_gauges() {
     let page = Arc::new(Metrics::new(false)).render("lease", None).unwrap();
     assert_line(&page, r#"leader_election_master_status{name="lease"} 0"#);
