@@ -71,14 +71,18 @@ impl<'a> Allowances<'a> {
     /// Whether this machine, which is leaving, stops counting.
     ///
     /// One that was deleted or replaced keeps the budget of that moment. Its room has been spent, and no schedule can
-    /// take that back.
+    /// take that back. A replacement that was given up keeps the budget that it was created under.
     pub fn excuse(&mut self, facts: &MachineFacts) -> bool {
         let time = match &facts.leaving {
             Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::Interrupted => return true,
             Some(Leaving::Deleted { since, .. }) => *since,
             _ => self.snapshot.now,
         };
-        let (name, times) = (facts.pool().unwrap_or_default(), self.replaced_at(facts).into_iter().chain([time]));
+        let is_given_up =
+            matches!(&facts.leaving, Some(Leaving::Deleted { removal, .. }) if removal.cause == Cause::MoveCancelled);
+        let created = facts.claim.as_ref().filter(|_| is_given_up).map(|claim| claim.created);
+        let times = self.replaced_at(facts).into_iter().chain(created).chain([time]);
+        let name = facts.pool().unwrap_or_default();
         let Some((nodes, excused)) = self.pools.get_mut(name) else { return false };
         let sizes = times.filter_map(|time| Some(budget_size(self.snapshot.pool(name)?, None, *nodes, time)));
         let size = sizes.fold(1, usize::max);

@@ -219,8 +219,9 @@ impl<'a> Ledger<'a> {
     }
 }
 
-/// Whether usage rises above a limit, or further above it, from one snapshot to another with the same limits.
-pub fn passes_a_limit(before: &Snapshot, after: &Snapshot) -> bool {
-    let (before, after) = (Ledger::new(before), Ledger::new(after));
-    before.caps.iter().zip(&after.caps).any(|(before, after)| after.used > after.limit.max(before.used))
+/// Whether some usage is above its limit, and higher than in each of the `others`, which have the same limits.
+pub fn passes_a_limit(snapshot: &Snapshot, others: &[&Snapshot]) -> bool {
+    let others: Vec<_> = others.iter().map(|other| Ledger::new(other).caps).collect();
+    let is_highest = |index: usize, cap: &Cap| others.iter().all(|caps| cap.used > caps[index].used);
+    Ledger::new(snapshot).caps.iter().enumerate().any(|(index, cap)| cap.used > cap.limit && is_highest(index, cap))
 }

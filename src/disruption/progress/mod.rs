@@ -173,7 +173,7 @@ impl Cast<'_> {
         let is_kept = |machine: &Machine| {
             !machine.facts.is_held()
                 && machine.pods.iter().any(|pod| pod.is_reschedulable() && pod.ready)
-                && !self.must_outlast_replacements()
+                && self.has_room_for_both()
         };
         let needless =
             names(&self.new, |machine| !machine.facts.is_deleted() && is_needless(machine) && !is_kept(machine));
@@ -199,18 +199,41 @@ impl Cast<'_> {
         }
     }
 
+    /// Whether the replacements may stay for good. The machines of other moves count too, since those may yet come back.
+    fn has_room_for_both(&self) -> bool {
+        let lifted = self.lifted(|_| true);
+        !limits::passes_a_limit(&lifted, &[&self.without_replacements(&lifted)])
+    }
+
     /// Whether a limit has no room for the old machines beside what is left of their replacements.
     fn must_outlast_replacements(&self) -> bool {
-        let mut replaced =
-            self.snapshot.machines.iter().flat_map(|machine| &machine.facts.claim).flat_map(|claim| &claim.replaces);
-        if !replaced.any(|name| self.record.claims.contains(name)) {
-            return false;
+        self.snapshot.machines.iter().any(|machine| self.is_replacement(machine)) && {
+            let lifted = self.lifted(|machine| self.record.removes(&machine.facts));
+            // A limit that was lowered is passed without the replacements too, so waiting for them would not help.
+            limits::passes_a_limit(&lifted, &[self.snapshot, &self.without_replacements(&lifted)])
         }
+    }
+
+    /// The cluster once the taints are off these machines.
+    fn lifted(&self, returns: impl Fn(&Machine) -> bool) -> Snapshot {
         let mut lifted = self.snapshot.clone();
-        for machine in lifted.machines.iter_mut().filter(|machine| self.record.removes(&machine.facts)) {
-            Arc::make_mut(&mut machine.facts).leaving.take_if(|leaving| *leaving == Leaving::Tainted);
+        for machine in lifted.machines.iter_mut().filter(|machine| returns(machine)) {
+            if machine.facts.leaving == Some(Leaving::Tainted) {
+                Arc::make_mut(&mut machine.facts).leaving = None;
+            }
         }
-        limits::passes_a_limit(self.snapshot, &lifted)
+        lifted
+    }
+
+    fn without_replacements(&self, snapshot: &Snapshot) -> Snapshot {
+        let mut rest = snapshot.clone();
+        rest.machines.retain(|machine| !self.is_replacement(machine));
+        rest
+    }
+
+    /// Those of an earlier move of the same machines are, too.
+    fn is_replacement(&self, machine: &Machine) -> bool {
+        machine.facts.claim.iter().flat_map(|claim| &claim.replaces).any(|name| self.record.claims.contains(name))
     }
 }
 

@@ -166,6 +166,29 @@ fn a_called_off_move_keeps_its_taints_only_while_a_limit_has_no_room_for_both() 
 }
 
 #[test]
+fn a_called_off_move_does_not_wait_for_a_replacement_that_a_lowered_limit_does_not_count() {
+    let (mut snapshot, record) = preparing("small");
+    delete(&mut snapshot, 1, Cause::MoveCancelled);
+    pool_of(&mut snapshot).limits.set(keys::CPU, Quantity::whole(8));
+    assert_eq!(step(&snapshot, &record, MovePhase::CalledOff), Step::Unmark(claims("c0")));
+}
+
+#[test]
+fn a_replacement_with_ready_pods_stays_only_if_it_fits_beside_the_machines_of_every_move() {
+    let (mut snapshot, record) = preparing("small");
+    snapshot.machines[1].pods = machine(1, "small", 1).pods;
+    let claim = claim_of(&mut snapshot, 1);
+    (claim.awaited_pods, claim.provisional) = (None, false);
+    snapshot.machines.push(machine(2, "medium", 1));
+    facts_of(&mut snapshot, 2).leaving = Some(Leaving::Tainted);
+    let steps = [16 + 2 + 4, 16 + 2 + 3].map(|cores| {
+        pool_of(&mut snapshot).limits.set(keys::CPU, Quantity::whole(cores));
+        step(&snapshot, &record, MovePhase::CalledOff)
+    });
+    assert_eq!(steps, [Step::Unmark(claims("c0")), Step::Cancel(claims("c1"))]);
+}
+
+#[test]
 fn the_stored_form_of_a_move_stays_readable() {
     let stored = r#"{"reason":"Drifted","phase":"Committed","since":"2027-01-04T08:00:00Z","detail":"replace n0",
         "claims":["c0"],"replacements":["c1"],"hosts":["n2"],"shapes":["0123456789ab"],"ceiling":0.5}"#;
