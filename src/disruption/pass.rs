@@ -257,6 +257,20 @@ mod tests {
     }
 
     #[test]
+    fn no_replacement_is_launched_that_a_pod_of_a_stuck_drain_would_take_at_the_last_check() {
+        let with_rival_on = |node_name: Option<&str>| {
+            let mut snapshot = cluster(&[("small", 2)]);
+            claim_of(&mut snapshot, 0).drifted = Some((at(10), String::new()));
+            let mut rival = pod("rival");
+            (Arc::make_mut(&mut rival.shape).priority, rival.node_name) = (-1, node_name.map(str::to_owned));
+            snapshot.pending.push(Arc::new(rival));
+            summary(&moves(&snapshot))
+        };
+        assert_eq!(with_rival_on(None), ["Drifted n0 -> small"]);
+        assert!(with_rival_on(Some("draining")).is_empty());
+    }
+
+    #[test]
     fn a_pod_budget_is_blamed_only_for_a_machine_that_would_go() {
         let held = |machine| {
             let mut snapshot = cluster(&[machine]);

@@ -281,6 +281,12 @@ impl Pod {
         if self.never_preempts { i32::MIN } else { self.shape.priority }
     }
 
+    /// Whether this pending pod keeps the room that it takes from successors that preempt below `priority`. One that
+    /// is being drained does, or it would be disrupted twice.
+    pub(crate) fn holds_room_against(&self, priority: Option<i32>) -> bool {
+        self.node_name.is_some() || Some(self.shape.priority) >= priority
+    }
+
     /// The same for the pods that a node would help no more than this one. It is stored on pools.
     pub(crate) fn pause_key(&self) -> String {
         self.volumes.iter().fold(self.shape.key(), |key, volume| format!("{key}/{}", volume.claim()))

@@ -70,7 +70,7 @@ pub(super) fn last_check(snapshot: &Snapshot, options: &Options, record: &MoveRe
     let own =
         snapshot.machines.iter().filter(|machine| record.removes(&machine.facts)).flat_map(|machine| &machine.pods);
     let lowest = own.filter(|pod| pod.is_reschedulable()).map(|pod| pod.preempts_below()).min();
-    opened.pending.retain(|pod| pod.node_name.is_some() || Some(pod.shape.priority) >= lowest);
+    opened.pending.retain(|pod| pod.holds_room_against(lowest));
     let survey = Survey::new(&opened, options, Purpose::Finish);
     let budgets = Budgets::excusing(snapshot, |facts| record.removes(facts));
     let survivors = survivors(&survey, &record.claims, record.reason, record.needs_room(), budgets)?;

@@ -197,8 +197,19 @@ impl<'a> WhatIf<'a> {
         Ok(Relocation {
             existing: claims::placements(problem, &draft, &mut roster),
             nodes: claims::new_nodes(problem, &draft, &strategy, &mut roster),
-            is_contested: draft.nodes.iter().any(|node| rivals::would_take(problem, &self.draft, node)),
+            is_contested: self.is_contested(question, &draft),
         })
+    }
+
+    /// The rivals are those that the move's last check will count, or it would be called off again and again.
+    fn is_contested(&self, question: &Question<'_, 'a>, draft: &Draft) -> bool {
+        if draft.nodes.is_empty() || self.draft.is_done() {
+            return false;
+        }
+        let lowest = question.pods.values().flatten().map(|pod| pod.preempts_below()).min();
+        let rivals = self.problem.snapshot.pending.iter().filter(|pod| pod.holds_room_against(lowest));
+        let groups = rivals.filter_map(|pod| self.groups.get(&Arc::as_ptr(pod))).copied().collect();
+        draft.nodes.iter().any(|node| rivals::would_take(&self.problem, &self.draft, &groups, node))
     }
 
     /// The work done so far, in the packer's units of a few nanoseconds.

@@ -1,5 +1,7 @@
 //! Pods that are waiting already. kube-scheduler binds them to a replacement before the pods that it is meant for.
 
+use rustc_hash::FxHashSet;
+
 use crate::scheduling::{
     input::{
         dimensions::{add, fits},
@@ -16,11 +18,11 @@ use crate::scheduling::{
 /// The order in which kube-scheduler takes them is not known, so several are tried.
 const ORDERS: usize = 16;
 
-/// Whether the pods that `present` leaves waiting would take too much of the node, or keep its own pods off it.
-pub fn would_take(problem: &Problem<'_>, present: &Draft, node: &Node) -> bool {
+/// Whether the pods of these groups that `present` leaves waiting would take too much of the node, or keep its own pods
+/// off it.
+pub fn would_take(problem: &Problem<'_>, present: &Draft, groups: &FxHashSet<usize>, node: &Node) -> bool {
     let offers = &problem.market.offers;
     let own = || node.pods.iter().map(|(seat, _)| &problem.groups[seat.group]);
-    let lowest = own().filter_map(|group| Some(group.batch.pods.first()?.preempts_below())).min();
     let counts_for = |one: &Group<'_>, other: &Group<'_>| {
         other.ties.rules.iter().any(|rule| one.ties.counted_in.contains(&rule.tally))
     };
@@ -28,7 +30,7 @@ pub fn would_take(problem: &Problem<'_>, present: &Draft, node: &Node) -> bool {
     let would_bind = |waiting: &&Waiting| {
         let rival = &problem.groups[waiting.group];
         waiting.left > 0
-            && Some(rival.batch.shape.priority) >= lowest
+            && groups.contains(&waiting.group)
             && fits(&rival.need, whole)
             && offers.sets.both(node.set, rival.eligible.offers) != Set::EMPTY
             && first_fit::has_place(problem, present, &Strategy::default(), waiting.group)
