@@ -140,6 +140,10 @@ pub fn blocker_message(blocker: &Blocker) -> String {
         Blocker::Contested => {
             "pods that are already waiting for a node would take the room of its replacement".to_owned()
         }
+        Blocker::Crowded => {
+            "its last moves failed, and the successors that start first could take the room of its other pods"
+                .to_owned()
+        }
         Blocker::Strands(pod) => format!(
             "the spread or affinity of pod {pod} could keep it from coming back while the pods leave one at a time"
         ),

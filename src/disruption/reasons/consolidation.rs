@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{replacements, settling};
+use super::{crowding, replacements, settling};
 use crate::{
     disruption::{
         Blocker, Move,
@@ -76,6 +76,7 @@ impl<'s, 'a> Consolidation<'s, 'a> {
             Err(Blocker::NoRoom) => return Err(Blocker::NoSaving(floor)),
             other => other?,
         };
+        require(!crowding::is_likely(self.survey, set, &relocation), Blocker::Crowded)?;
         replacements::narrow(self.survey, set, &mut relocation.nodes, ceiling)?;
         Ok(Move { ceiling: Some(ceiling), ..Move::relocating(Underutilized, set, relocation) })
     }

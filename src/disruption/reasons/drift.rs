@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::crowding;
 use crate::{
     disruption::{
         Blocker, Move,
         safeguards::{
             budgets::Budgets,
-            survey::{Candidate, Survey, indices},
+            survey::{Candidate, Survey, indices, require},
         },
     },
     model::{DisruptionReason::Drifted, Renewal, Snapshot},
@@ -57,9 +58,13 @@ pub fn replace(survey: &Survey<'_>, set: &[&Candidate<'_>], closed: &[bool]) -> 
     let relocation = survey.relocate(set, closed, None)?;
     let has_rivals =
         || survey.due().iter().enumerate().any(|(index, is_due)| *is_due && set.iter().all(|own| own.index != index));
-    let is_risky = !are_sure(survey.snapshot, &relocation.existing) && has_rivals();
+    let is_risky = (!are_sure(survey.snapshot, &relocation.existing) && has_rivals())
+        || crowding::is_likely(survey, set, &relocation);
     let on_new_nodes = is_risky.then(|| survey.relocate(set, &vec![true; closed.len()], None).ok()).flatten();
-    Ok(Move::relocating(Drifted, set, on_new_nodes.unwrap_or(relocation)))
+    let relocation = on_new_nodes.unwrap_or(relocation);
+    // They then go one at a time. A lone machine has to be tried again.
+    require(set.len() == 1 || !crowding::is_likely(survey, set, &relocation), Blocker::Crowded)?;
+    Ok(Move::relocating(Drifted, set, relocation))
 }
 
 /// Whether the machines hold their pods in whatever order these come, and wherever kube-scheduler puts each. A pod

@@ -75,6 +75,8 @@ pub enum Blocker {
     NoRoom,
     /// Pods that are waiting already would take the room of its replacement.
     Contested,
+    /// Its moves have failed, and the successors of a surge could take the room of its other pods.
+    Crowded,
     /// This pod has a place once all have moved, but could not get there.
     Strands(Arc<Pod>),
     /// The volume of this pod's claim is on the machine itself.
