@@ -1,6 +1,6 @@
 //! Takes the snapshot that decisions are made on.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Store,
@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{
     convert::{Kind, Record},
-    model::{Cause, Leaving, Machine, Pod, PodBudget, PodShape, Snapshot, Timestamp, keys},
+    model::{Cause, Leaving, Machine, Pod, PodBudget, PodShape, Snapshot, Timestamp, has_passed, keys},
 };
+
+/// A budget that has lacked an unbound pod for this long is not about to allow an eviction.
+const STALL: Duration = Duration::from_secs(15 * 60);
 
 impl Store {
     pub fn snapshot(&self, now: Timestamp) -> Snapshot {
@@ -19,8 +22,10 @@ impl Store {
         let cleared = self.seat_preemptors(&mut machines);
         let pod_budgets = self.pod_budgets();
         let waiting = self.pod_index.unbound().filter(|pod| self.is_pending(pod));
-        let displaced = machines.iter().flat_map(|machine| displaced(machine, &pod_budgets, now));
-        let mut pending: Vec<Arc<Pod>> = waiting.chain(displaced).cloned().collect();
+        let mut pending: Vec<Arc<Pod>> = waiting.cloned().collect();
+        let displaced: Vec<_> =
+            machines.iter().flat_map(|machine| displaced(machine, &pod_budgets, &pending, now)).cloned().collect();
+        pending.extend(displaced);
         pending.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
         let limits = self.records(Kind::CapacityLimit).filter_map(only!(Limit));
         Snapshot {
@@ -86,13 +91,24 @@ impl Store {
 }
 
 /// The pods of a deleted machine that will leave it and be made anew.
-fn displaced<'a>(machine: &'a Machine, budgets: &[Arc<PodBudget>], now: Timestamp) -> Vec<&'a Arc<Pod>> {
+fn displaced<'a>(
+    machine: &'a Machine,
+    budgets: &[Arc<PodBudget>],
+    unbound: &[Arc<Pod>],
+    now: Timestamp,
+) -> Vec<&'a Arc<Pod>> {
     let Some(Leaving::Deleted { removal, .. }) = &machine.facts.leaving else { return Vec::new() };
     let forced = matches!(removal.cause, Cause::Interrupted | Cause::InstanceGone)
         || machine.facts.claim.as_ref().is_some_and(|claim| claim.termination_grace.is_some());
+    // The pods that such a budget holds count where they are, or they could keep the unbound one from its only place.
+    let is_stalled = |budget: &PodBudget| {
+        let mut overdue = unbound.iter().filter(|pod| pod.created.is_some_and(|time| has_passed(time, STALL, now)));
+        budget.disruptions_allowed == 0 && overdue.any(|pod| budget.covers(&pod.shape))
+    };
     let is_held = |pod: &Pod| {
         let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(&pod.shape)).collect();
-        let unevictable = covering.len() > 1 || covering.iter().any(|budget| budget.never_allows);
+        let unevictable = covering.len() > 1
+            || covering.iter().any(|budget| budget.never_allows || (pod.ready && is_stalled(budget)));
         pod.is_protected(now) || (unevictable && pod.deletion.is_none())
     };
     let pods = machine.pods.iter();

@@ -338,3 +338,21 @@ fn a_classs_catalog_follows_what_its_nodes_reported() {
     apply(&mut store, Kind::Ec2NodeClass, &class);
     assert_eq!(store.catalog_of("c").unwrap().get("large").unwrap().capacity.get("cpu"), Quantity::whole(7));
 }
+
+#[test]
+fn a_drain_that_waits_for_an_unbound_pod_leaves_its_pods_where_they_are() {
+    let mut store = store(Mode::Controller);
+    let (mut draining, mut held) = (node("n", 1), pod("held", 1, Some("n")));
+    draining["metadata"]["labels"] = json!({ keys::NODE_POOL: "p" });
+    draining["metadata"]["deletionTimestamp"] = json!(at(0));
+    held["status"] = json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
+    let spec = json!({ "selector": {}, "maxUnavailable": 1 });
+    let budget = json!({ "metadata": metadata("web", 1), "spec": spec, "status": { "disruptionsAllowed": 0, "expectedPods": 2 } });
+    apply(&mut store, Kind::Node, &draining);
+    apply(&mut store, Kind::Pod, &held);
+    apply(&mut store, Kind::Pod, &pod("unbound", 1, None));
+    apply(&mut store, Kind::PodDisruptionBudget, &budget);
+    let pending = |second| store.snapshot(at(second)).pending.iter().map(|pod| pod.name.clone()).collect::<Vec<_>>();
+    assert_eq!(pending(899), ["held", "unbound"]);
+    assert_eq!(pending(900), ["unbound"]);
+}
