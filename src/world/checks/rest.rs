@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use crate::{
+    cloud::sim::class,
     model::{InstanceType, Offering, keys},
     world::{
         World,
         agenda::Key,
         api::{CLAIMS, NODES, PODS, POOLS},
-        json::{annotation, entries, has_taint, holds, is_deleted, items, labels, name, text, time},
+        json::{annotation, condition, entries, has_taint, holds, is_deleted, items, labels, name, text, time},
         kubernetes::{Pod, Site, meets, selects},
     },
 };
@@ -39,7 +40,7 @@ impl World {
             let runs = self.machine_of(claim).is_some_and(|machine| !machine.is_ending(now));
             if !runs
                 || is_deleted(claim)
-                || !holds(claim, "Initialized")
+                || !(holds(claim, "Initialized") || self.is_crowded_out(claim))
                 || holds(claim, "DisruptionReason")
                 || annotation(claim, keys::AWAITED_PODS).is_some()
             {
@@ -75,6 +76,10 @@ impl World {
             let pauses: Value =
                 serde_json::from_str(annotation(pool, keys::MOVE_BACKOFFS).unwrap_or_default()).unwrap_or_default();
             let running = entries(&pauses).filter(|(_, pause)| time(&pause["until"]) > Some(now));
+            // A successor that lands on a node which breaks pods meets a fault that has not stopped.
+            let is_broken = self.index.sites.values().any(|site| class::breaks_pods(&site.labels));
+            let running =
+                running.filter(|(_, pause)| !(is_broken && text(&pause["cause"]).contains("did not become Ready")));
             found.extend(
                 running.map(|(subject, pause)| format!("the moves of {subject} still fail: {}", pause["cause"])),
             );
@@ -98,6 +103,15 @@ impl World {
 
     fn has_pods(&self, node: &str) -> bool {
         self.index.pods_on(node).any(|pod| pod.is_live() && !pod.is_daemon())
+    }
+
+    /// Whether workloads have left no room for a DaemonSet that the node needs to initialise, and the claim says that it
+    /// has timed out. Such a node stays for their sake.
+    fn is_crowded_out(&self, claim: &Value) -> bool {
+        let node = text(&claim["status"]["nodeName"]);
+        condition(claim, "Initialized")["reason"] == "InitializationTimeout"
+            && self.has_pods(node)
+            && self.index.daemons_of(node).any(|pod| pod.is_unschedulable && pod.node.is_none())
     }
 
     /// Whether the node's drain waits for a pod that may not be evicted.
