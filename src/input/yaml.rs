@@ -1,6 +1,9 @@
 //! YAML text to JSON values, as kubectl converts it. Limits are checked event by event, before anything is built.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use serde_json::{Map, Number, Value};
@@ -21,7 +24,8 @@ pub(super) fn parse(text: &str, first_line: usize) -> Result<Vec<Value>, String>
     // The parser needs the last line to end.
     parser.set_input(std::io::Read::chain(text.as_bytes(), if text.ends_with('\n') { &b""[..] } else { b"\n" }));
     let alias_bytes_left = FREE_BYTES + text.len().saturating_mul(MOST_GROWTH);
-    let mut builder = Builder { parser, anchors: HashMap::new(), values: 0, bytes: 0, deepest: 0, alias_bytes_left };
+    let mut builder =
+        Builder { parser, reached: None, anchors: HashMap::new(), values: 0, bytes: 0, deepest: 0, alias_bytes_left };
     builder.documents().map_err(|(cause, mark)| {
         let Some(Mark { line, column, .. }) = mark else { return cause };
         let written = text.lines().nth(line as usize).unwrap_or_default();
@@ -47,6 +51,8 @@ struct Anchored {
 
 struct Builder<R> {
     parser: Parser<R>,
+    /// The end of the last event.
+    reached: Option<Mark>,
     anchors: HashMap<String, Anchored>,
     /// So far.
     values: usize,
@@ -58,7 +64,10 @@ struct Builder<R> {
 
 impl<R: std::io::BufRead> Builder<R> {
     fn next(&mut self) -> Result<Event, Failure> {
-        self.parser.parse().map_err(|error| {
+        // The parser panics on a comma straight after a tag, as in `[!a, b]`. It is not used again after an error.
+        let parsed = catch_unwind(AssertUnwindSafe(|| self.parser.parse()))
+            .map_err(|_| ("expected a value without a !tag, in the list or map".to_owned(), self.reached))?;
+        parsed.inspect(|event| self.reached = Some(event.end_mark)).map_err(|error| {
             let context = error.context().map(|context| format!(" {context}")).unwrap_or_default();
             (format!("{}{context}", error.problem()), error.problem_mark())
         })
@@ -251,6 +260,7 @@ mod tests {
             ("kind: Pod\nmetadata: {}\nkind: Pod\nmetadata: {}\n", "`---` is missing"),
             ("kind: List\nitems: []\nkind: List\nitems: []\n", "`---` is missing"),
             ("metadata:\n\tname: a\n", "not tabs"),
+            ("kind: Pod\nargs: [a, !b, c]\n", "without a !tag, in the list or map at line 2"),
             ("metadata:\n  name: {{ .Release.Name }}\n", "helm template"),
         ] {
             let error = parse(text).unwrap_err();
