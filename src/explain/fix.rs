@@ -223,7 +223,7 @@ fn repair_pod(fault: &PodFault, namespace: &str) -> Fix {
             Fix::say(format!("stop the other pod that uses {claim}, or give each its own claim"))
         }
         PodFault::VolumeMissing { claim, volume } if volume.is_empty() => {
-            Fix::say("add a PersistentVolume that the claim matches, or use a storage class that has a provisioner")
+            Fix::say("add a PersistentVolume or storage that the claim matches, or use another storage class")
                 .with_kubectl(&["describe", "pvc", claim, "-n", namespace])
         }
         PodFault::ClaimUnusable(claim) | PodFault::VolumeMissing { claim, .. } => {

@@ -175,7 +175,7 @@ fn fault_message(fault: &PodFault) -> String {
             format!("volume claim {claim} is not bound, and has no storage class that waits for the pod")
         }
         PodFault::VolumeMissing { claim, volume } if volume.is_empty() => format!(
-            "no free volume is left for claim {claim}: its storage class provisions none, and a new node would bring none"
+            "no free volume is left for claim {claim}: its storage class can make none, and a new node would bring none"
         ),
         PodFault::VolumeMissing { claim, volume } => format!("volume {volume} of claim {claim} does not exist"),
         PodFault::StorageClassMissing { claim, class } => {

@@ -53,6 +53,14 @@ pub struct StorageCapacity {
     pub class: String,
     pub nodes: Selector,
     pub largest: Quantity,
+    /// For all volumes together, if the driver says.
+    pub(crate) left: Option<Quantity>,
+}
+
+impl StorageCapacity {
+    pub(crate) fn holds(&self, size: Quantity) -> bool {
+        self.largest >= size.max(Quantity::ONE)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -28,7 +28,7 @@ use self::{
     },
     input::problem::Problem,
     output::claims::{self, Roster},
-    search::{apart, draft::Draft, first_fit, solve::Solver, strategy::Strategy},
+    search::{apart, draft::Draft, first_fit, new_domains, solve::Solver, strategy::Strategy},
 };
 use crate::model::{NotReady, Snapshot};
 
@@ -67,8 +67,12 @@ fn widest_plan(snapshot: &Snapshot) -> Plan {
 
 /// Plans for the pending pods alone.
 fn plan_pending(snapshot: &Snapshot) -> Plan {
-    let problem = Problem::new(snapshot, snapshot.pending.iter());
-    let groups = || problem.groups.iter().enumerate();
+    solve(Problem::new(snapshot, snapshot.pending.iter()))
+}
+
+fn solve(mut problem: Problem<'_>) -> Plan {
+    let snapshot = problem.snapshot;
+
     let mut start = Draft::of_all(&problem);
     first_fit::sort(&problem, &mut start, first_fit::Order::LargeFirst);
     first_fit::fill_reserved(&problem, &mut start);
@@ -86,8 +90,14 @@ fn plan_pending(snapshot: &Snapshot) -> Plan {
     let parting = Strategy::within(rooms.collect());
     apart::keep_replicas_apart(&problem, &mut draft, &parting, &[]);
     commitments::use_up(&problem, &mut draft, &parting, &[]);
+    let added = new_domains::avoid(&problem, &mut draft, &parting);
+    if !added.is_empty() {
+        new_domains::foresee(&mut problem, added);
+        return solve(problem);
+    }
 
-    let mut roster = Roster::new(groups().map(|(index, group)| (index, group.batch.pods.clone())));
+    let mut roster =
+        Roster::new(problem.groups.iter().enumerate().map(|(index, group)| (index, group.batch.pods.clone())));
     let mut plan = Plan {
         existing: claims::placements(&problem, &draft, &mut roster),
         nodes: claims::new_nodes(&problem, &draft, &strategy, &mut roster),

@@ -29,7 +29,7 @@ pub enum PodFault {
 }
 
 impl PodFault {
-    /// For a claim whose class has no provisioner.
+    /// For a claim whose class has no provisioner, or no storage left.
     pub(crate) fn no_free_volume(claim: &str) -> Self {
         Self::VolumeMissing { claim: claim.to_owned(), volume: String::new() }
     }

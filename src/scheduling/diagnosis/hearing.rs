@@ -222,6 +222,13 @@ impl<'p, 'a> Hearing<'p, 'a> {
             }
             set = rest;
         }
+        for volume in &batch.volumes.tracked {
+            set = offers.sets.except(set, volumes::local::exhausted(offers, *volume));
+            if !self.holds_pod(set) {
+                let claim = volumes::claim_of(batch.pods[0], &self.problem.snapshot.storage, *volume);
+                return Err(Rejection::PodInvalid(PodFault::no_free_volume(claim.unwrap_or_default())));
+            }
+        }
         Ok(set)
     }
 

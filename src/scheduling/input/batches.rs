@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::volumes::{Holders, Volumes, local::Matches, shared_claims};
+use super::volumes::{Holders, Volumes, local::Matches, shared::SharedClaims};
 use crate::{
     model::{Pause, Pod, PodShape, Snapshot},
     scheduling::{CloudRefusal, NOT_BOUND, PodFault, Rejection},
@@ -35,7 +35,7 @@ impl Batch<'_> {
 
 /// The order of the batches does not depend on that of the pods.
 pub fn batches<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &'a Snapshot) -> Vec<Batch<'a>> {
-    let (holders, shared, matches) = (Holders::new(snapshot), shared_claims(snapshot), Matches::new(snapshot));
+    let (holders, shared, matches) = (Holders::new(snapshot), SharedClaims::new(snapshot), Matches::new(snapshot));
     // Replicas share their shape, so its address sorts nearly all of them without a comparison.
     let mut by_address = FxHashMap::<_, Vec<_>>::default();
     let pauses = &snapshot.ongoing.pod_pauses;

@@ -1,8 +1,8 @@
-//! Resources as integer vectors. A CSI driver's attach limit is one more resource.
+//! Resources as integer vectors. A CSI driver's attach limit is one more resource, and so is the storage that it reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::batches::Batch;
+use super::{batches::Batch, volumes::Volumes};
 use crate::{
     model::{Snapshot, keys},
     units::{Quantity, Resources},
@@ -36,10 +36,11 @@ pub fn most_of<'r>(rooms: impl Iterator<Item = &'r [i64]>) -> Vec<i64> {
     most
 }
 
-/// The resources that pods or DaemonSets ask for, then the drivers of the pods' volumes.
+/// The resources that pods or DaemonSets ask for, then the drivers of the pods' volumes, then their tracked classes.
 pub struct Dimensions<'a> {
     pub resources: Vec<&'a str>,
     pub drivers: Vec<&'a str>,
+    pub classes: Vec<&'a str>,
     /// The lowest that nodes report, by driver and instance type.
     attach_limits: BTreeMap<&'a str, BTreeMap<&'a str, u32>>,
 }
@@ -59,22 +60,52 @@ impl<'a> Dimensions<'a> {
                 *lowest = *limit.min(lowest);
             }
         }
-        Self { resources: resources.into_iter().collect(), drivers: drivers.into_iter().collect(), attach_limits }
+        let classes: BTreeSet<_> =
+            batches.iter().flat_map(|batch| &batch.volumes.tracked).map(|volume| volume.class).collect();
+        Self {
+            resources: resources.into_iter().collect(),
+            drivers: drivers.into_iter().collect(),
+            classes: classes.into_iter().collect(),
+            attach_limits,
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.resources.len() + self.drivers.len()
+        self.resources.len() + self.drivers.len() + self.classes.len()
     }
 
-    /// `volumes` has a driver for each volume.
-    pub fn need(&self, requests: &Resources, volumes: &[&str]) -> Vec<i64> {
-        let attached = self.drivers.iter().map(|driver| volumes.iter().filter(|used| *used == driver).count() as i64);
-        self.amounts(requests, 2 * MOST_ROOM).chain(attached).collect()
+    pub fn of_driver(&self, driver: &str) -> Option<usize> {
+        Some(self.resources.len() + self.drivers.iter().position(|known| *known == driver)?)
     }
 
-    pub fn room(&self, allocatable: &Resources, attach_limit: impl Fn(&str) -> u32) -> Vec<i64> {
-        let attachable = self.drivers.iter().map(|driver| attach_limit(driver).into());
-        self.amounts(allocatable, MOST_ROOM).chain(attachable).collect()
+    pub fn need(&self, requests: &Resources, volumes: &Volumes<'_>) -> Vec<i64> {
+        let attached =
+            self.drivers.iter().map(|driver| volumes.drivers.iter().filter(|used| *used == driver).count() as i64);
+        let stored = self.classes.iter().map(|class| {
+            let own = volumes.tracked.iter().filter(|volume| volume.class == *class);
+            own.fold(Quantity::ZERO, |sum, volume| sum + volume.size).units().clamp(0, MOST_ROOM)
+        });
+        self.amounts(requests, 2 * MOST_ROOM).chain(attached).chain(stored).collect()
+    }
+
+    /// `stored` has what is left of each class, where that is known.
+    pub fn room(
+        &self,
+        allocatable: &Resources,
+        attach_limit: impl Fn(&str) -> u32,
+        stored: impl Fn(usize) -> Option<Quantity>,
+    ) -> Vec<i64> {
+        self.amounts(allocatable, MOST_ROOM).chain(self.volume_room(attach_limit, stored)).collect()
+    }
+
+    pub fn volume_room(
+        &self,
+        attach_limit: impl Fn(&str) -> u32,
+        stored: impl Fn(usize) -> Option<Quantity>,
+    ) -> impl Iterator<Item = i64> {
+        let attachable = self.drivers.iter().map(move |driver| attach_limit(driver).into());
+        let left = (0..self.classes.len()).map(stored);
+        attachable.chain(left.map(|left| left.map_or(MOST_ROOM, |left| left.units().clamp(0, MOST_ROOM))))
     }
 
     fn amounts(&self, resources: &Resources, most: i64) -> impl Iterator<Item = i64> {

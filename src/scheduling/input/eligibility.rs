@@ -7,11 +7,15 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{offers::Offers, sets::Set, volumes::local::has_capacity};
-use crate::{
-    model::{NodeTerms, Snapshot, Toleration, repelling},
-    units::Quantity,
+use super::{
+    offers::Offers,
+    sets::Set,
+    volumes::{
+        Tracked,
+        local::{exhausted, has_capacity},
+    },
 };
+use crate::model::{NodeTerms, Snapshot, Toleration, repelling};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Filter<'a> {
@@ -19,8 +23,8 @@ pub struct Filter<'a> {
     pub terms: Vec<NodeTerms>,
     /// `None` ignores taints.
     pub tolerations: Option<&'a [Toleration]>,
-    /// The class and size of each volume that a machine's driver must have the capacity for.
-    pub volumes: Vec<(&'a str, Quantity)>,
+    /// The volumes that a node's driver must have the capacity for.
+    pub volumes: Vec<Tracked<'a>>,
     /// Offers that are left out whatever the rest says.
     pub barred: Set,
 }
@@ -36,8 +40,7 @@ impl Eligibility<'_> {
     pub fn admits(&self, machine: usize) -> bool {
         let Filter { terms, tolerations, volumes, .. } = &self.filter;
         let verdicts = self.machines.get_or_init(|| {
-            let capacities: Vec<_> =
-                volumes.iter().map(|(class, size)| has_capacity(self.snapshot, class, *size)).collect();
+            let capacities: Vec<_> = volumes.iter().map(|volume| has_capacity(self.snapshot, *volume)).collect();
             let all = self.snapshot.machines.iter().map(|machine| &machine.facts).enumerate();
             all.map(|(index, facts)| {
                 terms.iter().all(|terms| terms.matches(&facts.labels))
@@ -61,6 +64,8 @@ impl<'a> Eligibilities<'a> {
             let tolerated = filter.tolerations.map_or(offers.everything, |tolerations| offers.tolerated(tolerations));
             let allowed =
                 filter.terms.iter().fold(tolerated, |set, one| offers.sets.both(set, offers.matching_any(one)));
+            let allowed =
+                filter.volumes.iter().fold(allowed, |set, volume| offers.sets.except(set, exhausted(offers, *volume)));
             Rc::new(Eligibility {
                 offers: offers.sets.except(allowed, filter.barred),
                 filter: filter.clone(),

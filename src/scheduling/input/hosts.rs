@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     dimensions::{Dimensions, NO_ATTACH_LIMIT, add, fits},
-    volumes,
+    volumes::{self, Volumes, local::capacity_left},
 };
 use crate::model::{Machine, PodShape, Snapshot, Stage, keys, repelling};
 
@@ -25,15 +25,19 @@ pub struct Hosts<'a> {
 impl<'a> Hosts<'a> {
     pub fn new(snapshot: &'a Snapshot, dimensions: &Dimensions<'_>) -> Self {
         let mut needs = FxHashMap::default();
-        let daemons: Vec<_> =
-            snapshot.daemons.iter().map(|one| (one.as_ref(), dimensions.need(&one.requests, &[]))).collect();
+        let daemons: Vec<_> = snapshot
+            .daemons
+            .iter()
+            .map(|one| (one.as_ref(), dimensions.need(&one.requests, &Volumes::default())))
+            .collect();
         let mut hosts = Self { free: Vec::new(), order: Vec::new(), crowds: FxHashMap::default(), awaited: Vec::new() };
-        for machine in &snapshot.machines {
-            let mut free =
-                dimensions.room(&machine.facts.allocatable, |driver| attachable(snapshot, dimensions, machine, driver));
+        let stored: Vec<_> = dimensions.classes.iter().map(|class| capacity_left(snapshot, class)).collect();
+        for (index, machine) in snapshot.machines.iter().enumerate() {
+            let limit = |driver: &str| attachable(snapshot, dimensions, machine, driver);
+            let mut free = dimensions.room(&machine.facts.allocatable, limit, |class| stored[class][index]);
             for pod in &machine.pods {
                 let need = needs.entry(Arc::as_ptr(&pod.shape));
-                add(&mut free, need.or_insert_with(|| dimensions.need(&pod.shape.requests, &[])), -1);
+                add(&mut free, need.or_insert_with(|| dimensions.need(&pod.shape.requests, &Volumes::default())), -1);
             }
             free.iter_mut().for_each(|free| *free = 0.max(*free));
             let mut awaited = Vec::new();

@@ -4,6 +4,7 @@ use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
+use super::volumes::Volumes;
 use super::{
     custom_labels::{self, Interest},
     dimensions::{self, Dimensions},
@@ -86,7 +87,7 @@ impl<'a> Offers<'a> {
         for daemon in &snapshot.daemons {
             let runs_on =
                 offers.sets.both(offers.matching_any(&daemon.node_terms), offers.tolerated(&daemon.tolerations));
-            let need = dimensions.need(&daemon.requests, &[]);
+            let need = dimensions.need(&daemon.requests, &Volumes::default());
             let devices: Vec<_> = (0..dimensions.resources.len())
                 .filter(|one| need[*one] > 0 && keys::is_extended(dimensions.resources[*one]))
                 .collect();
@@ -136,11 +137,8 @@ impl<'a> Offers<'a> {
                     let instance_type = &types[kind];
                     self.all.push(Offer { site: self.sites.len(), kind, instance_type, price });
                     self.rooms.extend_from_slice(shelf.allocatable(kind));
-                    let limits = dimensions
-                        .drivers
-                        .iter()
-                        .map(|driver| dimensions.expected_attach_limit(driver, &instance_type.name));
-                    self.rooms.extend(limits.map(i64::from));
+                    let limit = |driver: &str| dimensions.expected_attach_limit(driver, &instance_type.name);
+                    self.rooms.extend(dimensions.volume_room(limit, |_| None));
                 }
                 let set = self.sets.of(offers.clone());
                 self.sites.push(Site { pool: index, zone, capacity_type: *capacity_type, custom, labels, offers, set });

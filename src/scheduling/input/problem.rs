@@ -1,5 +1,6 @@
 //! Everything about a snapshot that stays the same while pods are placed.
 
+use std::borrow::Cow;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     rc::Rc,
@@ -44,6 +45,17 @@ pub struct Group<'a> {
     pub faulty: bool,
 }
 
+impl Group<'_> {
+    /// What one pod takes of a node. `is_attached` says, by tally, whether the node has a claim's volume already.
+    pub fn need_beside(&self, is_attached: impl Fn(usize) -> bool) -> Cow<'_, [i64]> {
+        let mut need = Cow::from(&self.need);
+        for (_, dimension) in self.ties.attachments.iter().filter(|(tally, _)| is_attached(*tally)) {
+            need.to_mut()[*dimension] -= 1;
+        }
+        need
+    }
+}
+
 pub struct Problem<'a> {
     pub snapshot: &'a Snapshot,
     pub dimensions: Dimensions<'a>,
@@ -84,7 +96,7 @@ impl<'a> Problem<'a> {
                 },
             )
         };
-        let need_of = |batch: &Batch<'a>| dimensions.need(&batch.shape.requests, &batch.volumes.drivers);
+        let need_of = |batch: &Batch<'a>| dimensions.need(&batch.shape.requests, &batch.volumes);
         let basics: Vec<_> = batches.iter().map(|batch| (eligibility_of(batch), need_of(batch))).collect();
         let applicants: Vec<_> = batches
             .iter()
@@ -94,6 +106,12 @@ impl<'a> Problem<'a> {
                 allowed: eligible.offers,
                 need,
                 shared_claims: &batch.volumes.shared,
+                common_claims: batch
+                    .volumes
+                    .common
+                    .iter()
+                    .filter_map(|(claim, driver)| Some((*claim, dimensions.of_driver(driver)?)))
+                    .collect(),
             })
             .collect();
         let (topology, ties) =
@@ -169,7 +187,8 @@ impl<'a> Problem<'a> {
     /// Spares each of many questions a walk over machines that are full.
     pub fn shortlists(&self, group: &Group<'_>, lanes: &Lanes) -> Shortlists {
         let width = group.need.len();
-        let has_room = |machine: &usize| fits(&group.need, &self.hosts.free[machine * width..][..width]);
+        let least = group.need_beside(|_| true);
+        let has_room = |machine: &usize| fits(&least, &self.hosts.free[machine * width..][..width]);
         let shortlist = |lane: &Lane| {
             let few: Vec<_> = lane.machines.iter().copied().filter(has_room).take(LONGEST_SHORTLIST).collect();
             if few.len() < LONGEST_SHORTLIST {
@@ -179,7 +198,7 @@ impl<'a> Problem<'a> {
         };
         let mut known = self.shortlists.borrow_mut();
         Rc::clone(
-            known.entry((lanes.as_ptr(), group.need.clone())).or_insert_with(|| lanes.iter().map(shortlist).collect()),
+            known.entry((lanes.as_ptr(), least.to_vec())).or_insert_with(|| lanes.iter().map(shortlist).collect()),
         )
     }
 

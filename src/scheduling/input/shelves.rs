@@ -54,7 +54,7 @@ impl Shelf {
         let mut places = BTreeMap::<_, Vec<_>>::new();
         for (kind, instance_type) in catalog.instance_types.iter().enumerate() {
             if wanted.iter().all(|one| one.test.admits(instance_type.label(&one.key))) {
-                let room = dimensions.room(&instance_type.allocatable, |_| 0);
+                let room = dimensions.room(&instance_type.allocatable, |_| 0, |_| None);
                 allocatable[kind * width..][..width].copy_from_slice(&room[..width]);
                 for offering in &instance_type.offerings {
                     let place = (offering.zone.as_str(), offering.capacity_type);

@@ -1,15 +1,16 @@
 //! What a pod's volumes ask of its node.
 
 pub mod local;
+pub mod shared;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use self::{
+    local::{Matches, NO_PROVISIONER},
+    shared::SharedClaims,
 };
-
-use self::local::{Matches, NO_PROVISIONER};
 use crate::{
-    model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass, Volume, VolumeClaim, keys},
+    model::{NodeTerms, Pod, PodVolume, Snapshot, Storage, StorageClass, Volume, VolumeClaim},
     scheduling::PodFault,
     units::Quantity,
 };
@@ -22,10 +23,18 @@ pub struct Volumes<'a> {
     pub drivers: Vec<&'a str>,
     /// The claims whose volume will be made in the zone of whichever of several pending pods is bound first.
     pub shared: Vec<&'a str>,
-    /// The class and size of each volume that is yet to be made by a driver which reports its capacity.
-    pub tracked: Vec<(&'a str, Quantity)>,
+    /// The claims that other pods mount too, each with its driver. A node attaches each of them once.
+    pub common: Vec<(&'a str, &'a str)>,
+    pub tracked: Vec<Tracked<'a>>,
     /// The first claim that would keep the pod from running anywhere.
     pub fault: Option<PodFault>,
+}
+
+/// A volume that is yet to be made by a driver which reports its capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tracked<'a> {
+    pub class: &'a str,
+    pub size: Quantity,
 }
 
 impl<'a> Volumes<'a> {
@@ -33,7 +42,7 @@ impl<'a> Volumes<'a> {
         pod: &'a Pod,
         storage: &'a Storage,
         holders: &Holders<'_>,
-        shared: &SharedClaims<'_>,
+        shared: &SharedClaims<'a>,
         matches: &Matches<'a>,
     ) -> Self {
         let mut volumes = Self { fault: holders.taken_from(pod), ..Self::default() };
@@ -50,32 +59,15 @@ impl<'a> Volumes<'a> {
                     volumes.places.extend(terms.requirements().next().map(|_| (claim, terms)));
                     volumes.drivers.extend(driver);
                     volumes.tracked.extend(tracked);
-                    // Another driver's volume may reach every zone.
-                    if driver == Some(keys::EBS_DRIVER) && shared.contains(&(pod.shape.namespace.as_str(), claim)) {
-                        volumes.shared.push(claim);
-                    }
+                    let key = (pod.shape.namespace.as_str(), claim);
+                    volumes.shared.extend(shared.takes_a_zone(key, driver).then_some(claim));
+                    volumes.common.extend(shared.counting_once(key, driver).map(|driver| (claim, driver)));
                 }
                 Err(fault) => volumes.fault = volumes.fault.or(Some(fault)),
             }
         }
         volumes
     }
-}
-
-/// By namespace and name.
-pub type SharedClaims<'a> = BTreeSet<(&'a str, &'a str)>;
-
-/// The unbound claims that several pending pods mount.
-pub fn shared_claims(snapshot: &Snapshot) -> SharedClaims<'_> {
-    let unbound = snapshot.storage.claims.iter().filter(|(_, claim)| claim.volume.is_none() && !claim.is_exclusive);
-    let mut mounts: BTreeMap<_, usize> =
-        unbound.map(|((namespace, name), _)| ((namespace.as_str(), name.as_str()), 0)).collect();
-    for pod in &snapshot.pending {
-        for volume in &pod.volumes {
-            mounts.entry((pod.shape.namespace.as_str(), volume.claim())).and_modify(|count| *count += 1);
-        }
-    }
-    mounts.into_iter().filter(|(_, count)| *count > 1).map(|(claim, _)| claim).collect()
 }
 
 /// The one pod that has each exclusive claim: the first that is bound, or else the first that is pending.
@@ -117,7 +109,7 @@ pub fn attachments<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item
 struct Resolved<'a> {
     terms: &'a NodeTerms,
     driver: Option<&'a str>,
-    tracked: Option<(&'a str, Quantity)>,
+    tracked: Option<Tracked<'a>>,
 }
 
 impl<'a> Resolved<'a> {
@@ -193,5 +185,15 @@ fn usable_class<'a>(
 
 fn provisioned<'a>((name, class): Class<'a>, size: Quantity, storage: &Storage) -> Resolved<'a> {
     let is_tracked = class.waits_for_pod && storage.tracked_drivers.contains(&class.driver);
-    Resolved { terms: &class.node_terms, driver: Some(&class.driver), tracked: is_tracked.then_some((name, size)) }
+    Resolved {
+        terms: &class.node_terms,
+        driver: Some(&class.driver),
+        tracked: is_tracked.then_some(Tracked { class: name, size }),
+    }
+}
+
+/// The first of the pod's claims whose volume is of this kind.
+pub fn claim_of<'a>(pod: &'a Pod, storage: &'a Storage, volume: Tracked<'_>) -> Option<&'a str> {
+    let mut all = resolve_all(pod, storage);
+    all.find_map(|(claim, resolved)| (resolved.ok()?.tracked? == volume).then_some(claim))
 }

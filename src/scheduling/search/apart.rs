@@ -1,6 +1,8 @@
-//! Keeps a workload from having all its replicas on one new node, where that costs little.
+//! Keeps a workload from having all its replicas on one node, where that costs little.
 //!
 //! One replica changes places with a pod of another node. Failing that, two nodes are packed anew.
+
+mod machines;
 
 use std::rc::Rc;
 
@@ -31,6 +33,7 @@ const MOST_WORK: u64 = 20_000_000;
 
 /// `leaving` are the machines that the draft empties.
 pub fn keep_replicas_apart(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, leaving: &[usize]) {
+    machines::part(problem, draft, leaving);
     // All that fits one on-demand node stays on it: nobody takes that node back, and fewer nodes win at one price.
     let is_spot = |node: &Node| problem.market.offers.sets.bits(problem.market.spot).contains(node.deal.offer);
     if draft.nodes.len() < 2 && !draft.nodes.iter().any(is_spot) {

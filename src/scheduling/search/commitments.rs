@@ -62,7 +62,7 @@ pub fn use_up(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, goi
                 best.filter(|(added, deal, _)| (*added, deal.price) <= as_planned && *added < deal.price)
             {
                 draft.set_deal(index, Rc::new(deal));
-                (draft.nodes[index].set, draft.nodes[index].committed_to) = (set, Some(set));
+                (draft.nodes[index].set, draft.nodes[index].kept_to) = (set, Some(set));
             }
         }
         let deal = &draft.nodes[index].deal;

@@ -1,6 +1,6 @@
 //! A plan in the making. It is valid after every step.
 
-use std::rc::Rc;
+use std::{borrow::Cow, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +9,7 @@ use crate::{
     scheduling::input::{
         dimensions::add,
         market::{Deal, breadth::Breadth},
-        problem::Problem,
+        problem::{Group, Problem},
         sets::Set,
         topology::{Counts, Lane},
     },
@@ -45,8 +45,8 @@ pub struct Node {
     pub counts: FxHashMap<usize, i32>,
     /// The affinity circle of its first pod that has one.
     pub circle: Option<usize>,
-    /// The offers that its claim must keep to, for a commitment to pay for it.
-    pub committed_to: Option<Set>,
+    /// The offers that its claim must keep to, for a commitment to pay for it or a spread to hold.
+    pub kept_to: Option<Set>,
 }
 
 impl Node {
@@ -59,7 +59,7 @@ impl Node {
             pods: Vec::new(),
             counts: FxHashMap::default(),
             circle: None,
-            committed_to: None,
+            kept_to: None,
         }
     }
 
@@ -67,7 +67,9 @@ impl Node {
         let group = &problem.groups[seat.group];
         self.set = problem.market.offers.sets.both(self.set, seat.set);
         self.circle = self.circle.or(group.circle);
-        add(&mut self.load, &group.need, count.into());
+        let first = self.need_of(group);
+        add(&mut self.load, &first, count.min(1).into());
+        add(&mut self.load, &group.need_beside(|_| true), count.saturating_sub(1).into());
         for tally in group.ties.counted_in.iter().filter(|tally| problem.topology.tallies[**tally].partition.is_none())
         {
             *self.counts.entry(*tally).or_default() += count as i32;
@@ -78,12 +80,17 @@ impl Node {
         }
     }
 
+    /// What one more pod of the group would add to the load.
+    pub fn need_of<'g>(&self, group: &'g Group<'_>) -> Cow<'g, [i64]> {
+        group.need_beside(|tally| self.counts.get(&tally).is_some_and(|count| *count > 0))
+    }
+
     /// The offers that its pods allow in any tier.
     pub fn allowed(&self, problem: &Problem<'_>) -> Set {
         let offers = &problem.market.offers;
         self.pods
             .iter()
-            .fold(self.committed_to.unwrap_or(offers.everything), |set, (seat, _)| offers.sets.both(set, seat.allowed))
+            .fold(self.kept_to.unwrap_or(offers.everything), |set, (seat, _)| offers.sets.both(set, seat.allowed))
     }
 }
 
@@ -154,12 +161,28 @@ impl Draft {
         left
     }
 
+    /// What one more pod of the group would take of the machine.
+    pub fn need_on<'p>(&self, problem: &'p Problem<'_>, group: usize, machine: usize) -> Cow<'p, [i64]> {
+        problem.groups[group].need_beside(|tally| problem.topology.count(&self.counts, tally, machine as u32) > 0)
+    }
+
     pub fn put_on_machine(&mut self, problem: &Problem<'_>, group: usize, machine: usize) {
-        let need = &problem.groups[group].need;
-        let page = Rc::make_mut(&mut self.free[machine / MACHINES_A_PAGE]);
-        add(&mut page[machine % MACHINES_A_PAGE * need.len()..][..need.len()], need, -1);
+        self.add_room(machine, &self.need_on(problem, group, machine), -1);
         self.count_on_machine(problem, group, machine, 1);
         self.on_machines.push((machine, group));
+    }
+
+    pub fn take_off_machine(&mut self, problem: &Problem<'_>, group: usize, machine: usize) {
+        if let Some(place) = self.on_machines.iter().rposition(|place| *place == (machine, group)) {
+            self.on_machines.remove(place);
+            self.count_on_machine(problem, group, machine, -1);
+            self.add_room(machine, &self.need_on(problem, group, machine), 1);
+        }
+    }
+
+    fn add_room(&mut self, machine: usize, amounts: &[i64], times: i64) {
+        let page = Rc::make_mut(&mut self.free[machine / MACHINES_A_PAGE]);
+        add(&mut page[machine % MACHINES_A_PAGE * amounts.len()..][..amounts.len()], amounts, times);
     }
 
     pub fn count_on_machine(&mut self, problem: &Problem<'_>, group: usize, machine: usize, pods: i32) {

@@ -6,6 +6,7 @@ pub mod commitments;
 pub mod draft;
 pub mod expected;
 pub mod first_fit;
+pub mod new_domains;
 pub mod packing;
 pub mod repack;
 pub mod seating;

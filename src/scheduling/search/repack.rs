@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     scheduling::input::{
-        dimensions::add,
+        dimensions::{add, fits},
         disjoint_sets::DisjointSets,
         market::{Deal, breadth::Breadth},
-        problem::Problem,
+        problem::{Group, Problem},
         sets::Set,
     },
     units::{Price, Quantity},
@@ -146,10 +146,13 @@ impl Unit {
         let offers = &problem.market.offers;
         let (need, counts) = (vec![0; problem.dimensions.count()], BTreeMap::new());
         let mut unit = Self { set: offers.everything, need, counts, caps: Vec::new() };
+        let mut attached = Vec::new();
         for (seat, count) in pods {
             let group = &problem.groups[seat.group];
             unit.set = offers.sets.both(unit.set, seat.set);
-            add(&mut unit.need, &group.need, (*count).into());
+            add(&mut unit.need, &group.need_beside(|tally| attached.contains(&tally)), 1);
+            add(&mut unit.need, &group.need_beside(|_| true), i64::from(*count) - 1);
+            attached.extend(group.ties.attachments.iter().map(|(tally, _)| *tally));
             for tally in group.ties.counted_in.iter().filter(|tally| capped.contains(tally)) {
                 *unit.counts.entry(*tally).or_default() += *count as i32;
             }
@@ -189,8 +192,16 @@ impl Part {
                 })
             };
             let (mut units, mut circles) = (Vec::new(), BTreeMap::<_, Seated>::new());
+            // The packer counts a volume once for each unit. Where that is too many, its pods are one unit.
+            let mut apart = vec![0; node.load.len()];
+            node.pods
+                .iter()
+                .for_each(|(seat, count)| add(&mut apart, &problem.groups[seat.group].need, (*count).into()));
+            let is_bundled = apart != node.load && !fits(&apart, &node.deal.room);
             for (seat, count) in &node.pods {
-                if let Some(circle) = problem.groups[seat.group].circle {
+                let Group { circle, ties, .. } = &problem.groups[seat.group];
+                let is_tied = circle.is_some() || !ties.attachments.is_empty();
+                if let Some(circle) = if is_bundled { is_tied.then_some(0) } else { *circle } {
                     circles.entry(circle).or_default().push((Rc::clone(seat), *count));
                 } else {
                     let one = vec![(Rc::clone(seat), 1)];

@@ -187,7 +187,7 @@ impl<'p, 'a> Seating<'p, 'a> {
     fn machine_takes(&self, draft: &Draft, machine: usize) -> bool {
         let (group, topology) = (self.group, &self.problem.topology);
         let is_wished = |wish: &&Wish<'_>| !matches!(wish, Wish::Nodes(eligible) if !eligible.admits(machine));
-        fits(&group.need, draft.free(machine, group.need.len()))
+        fits(&draft.need_on(self.problem, self.index, machine), draft.free(machine, group.need.len()))
             && !draft.closed[machine]
             && group.eligible.admits(machine)
             && (self.strategy.wishes != Wishes::Everywhere || self.wishes.iter().all(is_wished))
@@ -336,7 +336,7 @@ impl<'p, 'a> Seating<'p, 'a> {
             return None;
         }
         load.clone_from(&node.load);
-        add(load, &self.group.need, 1);
+        add(load, &node.need_of(self.group), 1);
         if set == node.set && fits(load, &node.deal.room) {
             return Some((node.breadth, Rc::clone(&node.deal)));
         }

@@ -1,5 +1,7 @@
 //! Volumes that only some nodes can have. The checker knows none of this, so the plans are judged here alone.
 
+use headroom::scheduling::{PodFault, Rejection};
+
 use crate::{cluster::Cluster, outcome::Outcome};
 
 fn with_class(provisioner: &str) -> Cluster {
@@ -50,4 +52,39 @@ fn a_driver_that_reports_its_capacity_is_believed() {
 #[test]
 fn a_claim_that_has_selected_a_node_keeps_its_pod_there() {
     assert_eq!(placed(&with_db(with_class("disks"), "db", "volume.kubernetes.io/selected-node: n2")), (vec![1], 0, 0));
+}
+
+fn with_capacity(cluster: Cluster, name: &str, place: &str, size: &str) -> Cluster {
+    cluster.object(&format!(
+        "kind: CSIStorageCapacity, metadata: {{name: {name}}}, storageClassName: disk, capacity: {size}, nodeTopology: {{matchLabels: {{{place}}}}}"
+    ))
+}
+
+fn with_reporting_driver() -> Cluster {
+    with_class("lvm").object("kind: CSIDriver, metadata: {name: lvm}, spec: {storageCapacity: true}")
+}
+
+#[test]
+fn new_volumes_together_take_no_more_than_a_node_has_left() {
+    let with_left = |size: &str| {
+        let cluster = with_capacity(with_reporting_driver(), "left", "$host: n2", size);
+        placed(&with_db(with_db(cluster, "first", ""), "second", ""))
+    };
+    assert_eq!([with_left("20Gi"), with_left("19Gi")], [(vec![1], 0, 0), (vec![1], 1, 0)]);
+}
+
+#[test]
+fn no_node_is_launched_in_a_zone_whose_storage_is_used_up() {
+    let with_left = |sizes: [&str; 3]| {
+        let cluster = ["zone-a", "zone-b", "zone-c"]
+            .into_iter()
+            .zip(sizes)
+            .fold(with_reporting_driver(), |cluster, (zone, size)| {
+                with_capacity(cluster, zone, &format!("$zone: {zone}"), size)
+            });
+        Outcome::of(with_db(cluster, "db", "").snapshot())
+    };
+    assert_eq!(with_left(["5Gi", "5Gi", "50Gi"]).plan.nodes[0].zones, ["zone-c"]);
+    let fault = PodFault::VolumeMissing { claim: "db".into(), volume: String::new() };
+    assert_eq!(*with_left(["5Gi"; 3]).rejection(), Rejection::PodInvalid(fault));
 }

@@ -37,3 +37,11 @@ fn one_spot_node_gives_way_to_two_at_the_same_price() {
 fn no_second_node_is_bought_for_it() {
     assert_eq!(Cluster::with_pool("").app("web", 3, "300m", "").plan().types(), "m2");
 }
+
+#[test]
+fn room_on_a_second_machine_is_used_for_it() {
+    let cluster = Cluster::with_pool("").node("n1", "main/m8/zone-a", "").node("n2", "main/m8/zone-a", "");
+    assert_eq!(cluster.clone().app("web", 3, "1", "").plan().existing(), "n1:2 n2:1");
+    let full = cluster.running("db", "n2", "7500m", "");
+    assert_eq!(full.app("web", 3, "1", "").plan().existing(), "n1:3");
+}

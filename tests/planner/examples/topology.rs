@@ -195,3 +195,26 @@ fn a_spread_with_an_empty_selector_counts_no_pod_and_so_blocks_none() {
         assert_eq!(cluster().app("web", 4, "100m", &empty(key)).plan().existing(), "n1:4");
     }
 }
+
+/// Six replicas that spread over the two zones of their pool, and a job for a tainted pool that has these `zones`.
+fn beside_a_tainted_pool(zones: &str, policy: &str) -> Outcome {
+    let tainted = format!("{TAINTED}, requirements: [{{key: $zone, operator: In, values: [{zones}]}}]");
+    let job = "tolerations: [{operator: Exists}], nodeSelector: {karpenter.sh/nodepool: red}";
+    let cluster = Cluster::with_pool(TWO_ZONES).pool("red", &tainted).app("job", 2, "9", job);
+    cluster.app("web", 6, "1900m", &spread("$zone", policy)).plan()
+}
+
+#[test]
+fn a_zone_that_a_tainted_node_of_the_same_plan_adds_is_a_domain() {
+    let outcome = beside_a_tainted_pool("zone-c", "");
+    assert_eq!([outcome.zones(), outcome.waiting()], ["zone-a:1 zone-b:1 zone-c:2", "web:4"]);
+    assert_eq!(broken_rule(&outcome), TopologyRule::Spread { max_skew: 1 });
+    assert_eq!(beside_a_tainted_pool("zone-c", "nodeTaintsPolicy: Honor").waiting(), "");
+}
+
+#[test]
+fn a_tainted_node_that_has_the_choice_adds_no_domain() {
+    let outcome = beside_a_tainted_pool("zone-b, zone-c", "");
+    assert_eq!([outcome.zones(), outcome.waiting()], ["zone-a:3 zone-b:5", ""]);
+    assert!(outcome.plan.nodes.iter().all(|node| !node.zones.contains(&"zone-c".to_owned())), "{outcome}");
+}

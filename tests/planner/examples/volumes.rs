@@ -157,3 +157,53 @@ fn a_pod_that_cannot_follow_a_shared_claim_is_told_its_zone() {
     assert_eq!(outcome.waiting(), "web:1");
     assert_eq!(*outcome.rejection(), Rejection::VolumeConflict { claim: "data".into(), wanted });
 }
+
+#[test]
+fn pods_that_share_an_unbound_claim_of_any_zonal_driver_keep_to_one_zone() {
+    let zones = |cluster: Cluster| cluster.app("db", 3, "1", &format!("{MOUNTS_DATA}, {ONE_A_NODE}")).plan().zones();
+    assert_eq!(zones(with_unbound_claim("disks", "ReadWriteOnce")), "zone-a:3");
+
+    let with_older = |labels: &str| {
+        with_unbound_claim("disks", "ReadWriteMany")
+            .object(
+                "kind: PersistentVolumeClaim, metadata: {name: old}, spec: {storageClassName: fast, volumeName: old}",
+            )
+            .object(&format!("kind: PersistentVolume, metadata: {{name: old, labels: {{{labels}}}}}, spec: {{}}"))
+    };
+    assert_eq!(zones(with_older("$zone: zone-c")), "zone-a:3");
+    assert_eq!(zones(with_older("")), "zone-a:1 zone-b:1 zone-c:1");
+
+    let class = "volumeBindingMode: WaitForFirstConsumer,
+        allowedTopologies: [{matchLabelExpressions: [{key: $zone, values: [zone-b, zone-c]}]}]";
+    let claim = "kind: PersistentVolumeClaim, metadata: {name: data},
+        spec: {storageClassName: fast, accessModes: [ReadWriteMany]}";
+    assert_eq!(zones(with_class(class).object(claim)), "zone-b:3");
+}
+
+#[test]
+fn a_claim_that_pods_share_takes_one_attachment_on_a_node() {
+    let with_limit = |count: u32| {
+        let drivers = format!("[{{name: disks, allocatable: {{count: {count}}}}}]");
+        let limit = format!("kind: CSINode, metadata: {{name: n1}}, spec: {{drivers: {drivers}}}");
+        with_volume("").node("n1", "main/m8/zone-c", "").object(&limit)
+    };
+    let placed = |cluster: Cluster| {
+        let outcome = cluster.app("db", 5, "100m", MOUNTS_DATA).plan();
+        [outcome.existing(), outcome.types()]
+    };
+    assert_eq!(placed(with_limit(1)), ["n1:5", ""]);
+    // The node is at its limit, with this very volume or with another.
+    assert_eq!(placed(with_limit(1).running("db", "n1", "100m", MOUNTS_DATA)), ["n1:5", ""]);
+    let class =
+        "kind: StorageClass, metadata: {name: fast}, provisioner: disks, volumeBindingMode: WaitForFirstConsumer";
+    assert_eq!(placed(with_limit(1).object(class).running("other", "n1", "100m", MOUNTS_ITS_OWN)), ["", "m2"]);
+}
+
+#[test]
+fn a_new_node_holds_more_pods_of_one_claim_than_it_attaches_volumes() {
+    let cluster = with_unbound_claim(EBS, "ReadWriteMany").app("db", 28, "100m", MOUNTS_DATA);
+    assert_eq!(cluster.clone().plan().types(), "m4");
+    // 24 volumes of their own and the shared one are all that it attaches.
+    let nodes = |others: usize| cluster.clone().app("web", others, "10m", MOUNTS_ITS_OWN).plan().plan.nodes.len();
+    assert_eq!([nodes(24), nodes(25)], [1, 2]);
+}

@@ -20,6 +20,8 @@ pub(super) enum Subject<'a> {
     Clashing(&'a HostPort),
     /// The pending pods that mount this claim, by namespace and name. Their shapes do not tell, so their ties list it.
     Mounting(&'a str, &'a str),
+    /// The same, and the bound pods too.
+    Attaching(&'a str, &'a str),
     Machines,
 }
 
@@ -85,6 +87,7 @@ pub(super) struct Census<'a> {
     repelling: FxHashMap<&'a AffinityTerm, usize>,
     ports: Vec<(&'a HostPort, usize)>,
     machines: Vec<usize>,
+    claims: FxHashMap<(&'a str, &'a str), usize>,
     known: RefCell<FxHashMap<*const PodShape, Rc<[usize]>>>,
 }
 
@@ -99,6 +102,7 @@ impl<'a> Census<'a> {
             repelling: FxHashMap::default(),
             ports: Vec::new(),
             machines: Vec::new(),
+            claims: FxHashMap::default(),
             known: RefCell::default(),
         }
     }
@@ -114,6 +118,7 @@ impl<'a> Census<'a> {
             Subject::Repelling(term) => drop(self.repelling.insert(term, tally)),
             Subject::Clashing(port) => self.ports.push((port, tally)),
             Subject::Mounting(..) => {}
+            Subject::Attaching(namespace, claim) => drop(self.claims.insert((namespace, claim), tally)),
             Subject::Machines => self.machines.push(tally),
         }
     }
@@ -144,6 +149,8 @@ impl<'a> Census<'a> {
             if !(leaving && deleted || self.displaced.contains(&Arc::as_ptr(pod))) {
                 let tallies = self.tallies_of(&pod.shape);
                 tallies.iter().copied().filter(|tally| !(deleted && self.living.contains(tally))).for_each(&mut count);
+                let claims = pod.volumes.iter().map(|volume| (pod.shape.namespace.as_str(), volume.claim()));
+                claims.filter_map(|claim| self.claims.get(&claim)).copied().for_each(&mut count);
             }
         }
     }

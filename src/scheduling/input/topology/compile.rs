@@ -27,6 +27,8 @@ pub struct Applicant<'a, 'n> {
     pub allowed: Set,
     pub need: &'n [i64],
     pub shared_claims: &'n [&'a str],
+    /// Each with the dimension of its driver.
+    pub common_claims: Vec<(&'a str, usize)>,
 }
 
 /// Gives the ties of each pod, in order. `awaited` holds the DaemonSet pods that each machine has yet to get.
@@ -101,7 +103,13 @@ impl<'a> Compiler<'a, '_> {
         let shape = pod.shape;
         let mut rules: Vec<Rule<'a>> =
             pod.shared_claims.iter().copied().map(|claim| self.shared_claim(&shape.namespace, claim)).collect();
-        let counted_in = rules.iter().map(|rule| rule.tally).collect();
+        let attachments: Vec<_> = pod
+            .common_claims
+            .iter()
+            .map(|(claim, dimension)| (self.tally(Subject::Attaching(&shape.namespace, claim), None), *dimension))
+            .collect();
+        let counted_in =
+            rules.iter().map(|rule| rule.tally).chain(attachments.iter().map(|(tally, _)| *tally)).collect();
         for port in &shape.host_ports {
             rules.push(self.rule(Subject::Clashing(port), None, Bound::AtMost(0), Objection::Port));
         }
@@ -128,7 +136,7 @@ impl<'a> Compiler<'a, '_> {
                 Wish::Nodes(self.eligibilities.of(&self.market.offers, filter))
             }
         }));
-        Ties { rules, wishes, counted_in, partitions: Vec::new() }
+        Ties { rules, wishes, counted_in, attachments, partitions: Vec::new() }
     }
 
     fn tally(&mut self, subject: Subject<'a>, partition: Option<usize>) -> usize {

@@ -97,6 +97,8 @@ pub struct Ties<'a> {
     /// Most important first.
     pub wishes: Vec<Wish<'a>>,
     pub counted_in: Rc<[usize]>,
+    /// For each claim that other pods mount too: the tally of such pods on a node, and the dimension of its driver.
+    pub attachments: Vec<(usize, usize)>,
     /// Those of its rules, wishes and tallies. Its node must be pinned to one domain of each.
     pub partitions: Vec<usize>,
 }
@@ -191,17 +193,26 @@ impl<'a> Topology<'a> {
 
     /// How many domains a spread has, and the count of the emptiest.
     pub fn domains(&self, changes: &Counts, rule: &Rule<'_>) -> (u32, i32) {
-        let (Bound::Skew { machines, launchable, .. }, Some(partition)) =
-            (&rule.bound, self.tallies[rule.tally].partition)
-        else {
-            return (0, 0);
-        };
-        let counts = self.partitions.domains(partition).filter_map(|domain| {
-            let count = self.count(changes, rule.tally, domain);
-            let exists = count > 0 || launchable.contains(&domain) || self.count(changes, *machines, domain) > 0;
-            exists.then_some(count)
-        });
+        let Some(partition) = self.tallies[rule.tally].partition else { return (0, 0) };
+        let found = self.partitions.domains(partition).filter(|domain| self.exists(changes, rule, *domain));
+        let counts = found.map(|domain| self.count(changes, rule.tally, domain));
         counts.fold((0, i32::MAX), |(found, emptiest), count| (found + 1, count.min(emptiest)))
+    }
+
+    /// The domains that a spread would count once a node is there, though its pods can get none, each with its offers.
+    pub fn unforeseen(&self, market: &Market<'_>, changes: &Counts, rule: &Rule<'_>) -> Vec<(u32, Set)> {
+        let Some(partition) = self.tallies[rule.tally].partition.filter(|_| matches!(rule.bound, Bound::Skew { .. }))
+        else {
+            return Vec::new();
+        };
+        let absent = self.partitions.domains(partition).filter(|domain| !self.exists(changes, rule, *domain));
+        absent.map(|domain| (domain, self.partitions.offers(market, partition, domain))).collect()
+    }
+
+    fn exists(&self, changes: &Counts, rule: &Rule<'_>, domain: u32) -> bool {
+        let Bound::Skew { machines, launchable, .. } = &rule.bound else { return false };
+        launchable.contains(&domain)
+            || [rule.tally, *machines].iter().any(|tally| self.count(changes, *tally, domain) > 0)
     }
 
     /// The count in a lane's domain, for a rule that is not per node.

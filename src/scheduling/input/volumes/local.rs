@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashMap;
 
+use super::Tracked;
 use crate::{
     model::{
-        MachineFacts, Pod, PodVolume, Snapshot, Storage, StorageCapacity, Test, Volume, VolumeClaim, has_passed,
-        repelling,
+        MachineFacts, Pod, PodVolume, Requirement, Snapshot, Storage, StorageCapacity, Test, Volume, VolumeClaim,
+        has_passed, keys, repelling,
     },
+    scheduling::input::{offers::Offers, sets::Set},
     units::Quantity,
 };
 
@@ -92,23 +94,47 @@ fn hosts_for<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Vec<&'a MachineFacts> {
 }
 
 /// By machine, whether the class's driver can make a volume of this size there.
-pub fn has_capacity(snapshot: &Snapshot, class: &str, size: Quantity) -> Vec<bool> {
+pub fn has_capacity(snapshot: &Snapshot, Tracked { class, size }: Tracked<'_>) -> Vec<bool> {
+    let holds = |reports: Vec<&StorageCapacity>| reports.iter().any(|one| one.holds(size));
+    reports(snapshot, class).into_iter().map(|reports| reports.is_none_or(holds)).collect()
+}
+
+/// By machine, how much the class's new volumes may take together, where that is known.
+pub fn capacity_left(snapshot: &Snapshot, class: &str) -> Vec<Option<Quantity>> {
+    let sum = |reports: Vec<&StorageCapacity>| reports.iter().map(|one| one.left).reduce(|a, b| Some(a? + b?))?;
+    reports(snapshot, class).into_iter().map(|reports| sum(reports?)).collect()
+}
+
+/// The offers that would draw on the storage of a zone or region which has no room for a volume of this size.
+/// Nothing is known of a new node's own disks.
+pub fn exhausted(offers: &Offers<'_>, Tracked { class, size }: Tracked<'_>) -> Set {
+    let is_wide = |one: &Requirement| [keys::ZONE, keys::REGION].contains(&one.key.as_str());
+    let all = offers.snapshot.storage.capacities.values();
+    let (mut full, mut roomy) = (Set::EMPTY, Set::EMPTY);
+    for capacity in all.filter(|one| one.class == class && one.nodes.0.iter().all(is_wide)) {
+        let set = if capacity.holds(size) { &mut roomy } else { &mut full };
+        *set = offers.sets.either(*set, offers.matching_all(&capacity.nodes));
+    }
+    offers.sets.except(full, roomy)
+}
+
+/// By machine, what the class's driver reports for it. `None` for one that is too young to judge.
+fn reports<'a>(snapshot: &'a Snapshot, class: &str) -> Vec<Option<Vec<&'a StorageCapacity>>> {
     // Nearly all name one node or zone, by which they are found.
     let mut by_label = FxHashMap::<_, Vec<&StorageCapacity>>::default();
-    for capacity in
-        snapshot.storage.capacities.values().filter(|one| one.class == class && one.largest >= size.max(Quantity::ONE))
-    {
+    for capacity in snapshot.storage.capacities.values().filter(|one| one.class == class) {
         let label = capacity.nodes.0.iter().find_map(|one| match &one.test {
             Test::In(values) if values.len() == 1 => Some((&one.key, values.first()?)),
             _ => None,
         });
         by_label.entry(label).or_default().push(capacity);
     }
-    let verdicts = snapshot.machines.iter().map(|machine| {
+    let reports = snapshot.machines.iter().map(|machine| {
         let labels = &machine.facts.labels;
-        let mut found = labels.iter().map(Some).chain([None]).filter_map(|label| by_label.get(&label)).flatten();
-        machine.facts.claim.as_ref().is_some_and(|claim| !has_passed(claim.created, REPORTING_TIME, snapshot.now))
-            || found.any(|capacity| capacity.nodes.matches(labels))
+        let found = labels.iter().map(Some).chain([None]).filter_map(|label| by_label.get(&label)).flatten();
+        let is_old =
+            machine.facts.claim.as_ref().is_none_or(|claim| has_passed(claim.created, REPORTING_TIME, snapshot.now));
+        is_old.then(|| found.copied().filter(|capacity| capacity.nodes.matches(labels)).collect())
     });
-    verdicts.collect()
+    reports.collect()
 }
