@@ -1,6 +1,26 @@
 rule_files: [../../charts/headroom/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
+  - name: a brake on repair that stays on warns once for two replicas, and a brief one does not
+    interval: 1m
+    input_series:
+      - series: karpenter_nodepools_repair_blocked_nodes{nodepool="gpu", pod="a"}
+        values: 0x4 3x14 0x10
+      - series: karpenter_nodepools_repair_blocked_nodes{nodepool="gpu", pod="b"}
+        values: 0x4 3x14 0x10
+      - series: karpenter_nodepools_repair_blocked_nodes{nodepool="x86", pod="a"}
+        values: 0x8 2x3 0x17
+    alert_rule_test:
+      - {eval_time: 8m, alertname: HeadroomRepairBlocked, exp_alerts: []}
+      - eval_time: 12m
+        alertname: HeadroomRepairBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning, nodepool: gpu}
+            exp_annotations:
+              summary: Too much of nodepool gpu is unhealthy, so 3 node(s) are not repaired.
+              runbook: docs/runbook.md#headroomrepairblocked
+      - {eval_time: 21m, alertname: HeadroomRepairBlocked, exp_alerts: []}
+
   - name: a pool that keeps losing unhealthy nodes warns, and a rare repair or a roll does not
     interval: 20m
     input_series:

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     desk::{ask, assert_has},
-    manifests::{EMPTY_NODE, blocked, open_pool, pool, tainted_pool, web},
+    manifests::{EMPTY_NODE, blocked, node, open_pool, pool, tainted_pool, web},
 };
 
 #[test]
@@ -76,4 +76,17 @@ spec: {nodeName: idle, containers: [{name: main, image: pause}]}
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(&words, &["pod default/db has", "not tried again until 2999-01-01", "budgets[1]", "expires at 2119-"]);
     assert!(!words.contains("can go now"), "{text}");
+}
+
+#[test]
+fn why_gives_the_numbers_of_the_brake_on_repair() {
+    let ready = |name| node(name, "z-1a", "on-demand");
+    let down =
+        |name| ready(name).replace("status: 'True'", "status: 'False', lastTransitionTime: '2020-01-01T00:00:00Z'");
+    let blockers = |second: String| {
+        let dump = [open_pool(), down("n1"), second, ready("n3")].concat();
+        ask("why node/n1 -o json -f", dump).json()["blockers"].to_string()
+    };
+    assert_has(&blockers(down("n2")), &["2 of 3 nodes are unhealthy", "more than 20%", "none is repaired"]);
+    assert!(!blockers(ready("n2")).contains("none is repaired"));
 }

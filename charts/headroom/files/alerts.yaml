@@ -119,6 +119,15 @@ groups:
           summary: Nodepool {{ $labels.nodepool }} keeps evicting pods ({{ $labels.cause }}), {{ $value | printf "%.0f" }} in the last hour.
           runbook: docs/runbook.md#headroommanyevictions
 
+      - alert: HeadroomRepairBlocked
+        expr: max by (nodepool) (karpenter_nodepools_repair_blocked_nodes) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Too much of nodepool {{ $labels.nodepool }} is unhealthy, so {{ $value }} node(s) are not repaired.
+          runbook: docs/runbook.md#headroomrepairblocked
+
       - alert: HeadroomManyRepairs
         # The brake counts nodes that are unhealthy at once, so it misses new nodes that fall ill one after another.
         expr: sum by (nodepool) (increase(karpenter_nodeclaims_disrupted_total{reason="unhealthy"}[3h])) > 5

@@ -24,6 +24,14 @@ pub fn is_written_off(snapshot: &Snapshot, facts: &MachineFacts) -> bool {
     overdue(snapshot, facts).is_some() && brake(snapshot, facts).is_none()
 }
 
+/// How many of a pool's machines the brake keeps from being repaired.
+pub fn braked(snapshot: &Snapshot, pool: &str) -> usize {
+    let all = snapshot.machines.iter().map(|machine| machine.facts.as_ref());
+    let own = all.filter(|facts| facts.pool() == Some(pool) && !facts.is_deleted());
+    let due: Vec<_> = own.filter(|facts| overdue(snapshot, facts).is_some()).collect();
+    due.first().and_then(|facts| brake(snapshot, facts)).map_or(0, |_| due.len())
+}
+
 /// A machine of no pool is judged by the whole cluster.
 fn brake(snapshot: &Snapshot, facts: &MachineFacts) -> Option<Blocker> {
     let all = snapshot.machines.iter().map(|machine| &machine.facts);

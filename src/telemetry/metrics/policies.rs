@@ -1,4 +1,4 @@
-//! How each pool's pause and roll stand, worked out at scrape time.
+//! How each pool's pause, roll and repairs stand, worked out at scrape time.
 
 use std::fmt;
 
@@ -36,6 +36,10 @@ pub(super) fn write(page: &mut Page, snapshot: &Snapshot) -> fmt::Result {
     })?;
     let help = "Whether no drifted node has gone for an hour, though no policy holds the roll.";
     of_rolls("karpenter_nodepools_roll_stalled", help, |roll| roll.is_stalled.into())?;
+
+    let braked = pools().map(|(labels, pool)| (labels, disruption::repair::braked(snapshot, &pool.name) as f64));
+    let help = "Unhealthy nodes that are not repaired, since too many of the pool are unhealthy.";
+    page.gauges("karpenter_nodepools_repair_blocked_nodes", help, braked)?;
 
     let machines = snapshot.machines.iter().filter(|machine| disruption::turned_away(snapshot, machine).is_some());
     let undersized: Vec<_> = machines.filter_map(|machine| machine.facts.pool()).collect();

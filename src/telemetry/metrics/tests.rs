@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     explain::Owner,
     limits::Source,
-    model::Snapshot,
+    model::{Ailment, Machine, MachineFacts, Pool, Snapshot},
     scheduling::LimitReport,
     units::{Price, Quantity, Resources},
 };
@@ -52,6 +52,30 @@ fn a_pools_series_start_at_zero_and_vanish_with_it() {
     assert!(!leaders_page(&metrics).contains(r#""x86""#));
     metrics.set_provisioning(pass_with_pools(&["x86"]));
     assert_line(&leaders_page(&metrics), r#"karpenter_nodepools_spilled_pods_total{nodepool="x86"} 0"#);
+}
+
+#[test]
+fn the_brake_on_repair_shows_with_the_nodes_that_are_past_their_time() {
+    let now = Timestamp::from_second(10_000).unwrap();
+    let (well, lately, long) = (None, Some(now), Some(Timestamp::UNIX_EPOCH));
+    let page = |pools: &[&str], ill_since: [Option<Timestamp>; 3]| {
+        let machine = |since: Option<Timestamp>| {
+            let labels = [(keys::NODE_POOL.to_owned(), "x86".to_owned())].into_iter().collect();
+            let ailment = since.map(|since| Ailment::new("Ready", since));
+            Machine { facts: Arc::new(MachineFacts { labels, ailment, ..MachineFacts::default() }), pods: Vec::new() }
+        };
+        let pools = pools.iter().map(|name| Arc::new(Pool { name: (*name).to_owned(), ..Pool::default() })).collect();
+        let snapshot = Snapshot { now, pools, machines: ill_since.map(machine).into(), ..Snapshot::default() };
+        Arc::new(Metrics::new(false)).render("lease", Some(ClusterView { snapshot, ..ClusterView::default() })).unwrap()
+    };
+    for (nodes, held) in
+        [([long, well, well], 0), ([lately, lately, well], 0), ([lately, long, well], 1), ([long, long, well], 2)]
+    {
+        let page = page(&["arm", "x86"], nodes);
+        assert_line(&page, &format!(r#"karpenter_nodepools_repair_blocked_nodes{{nodepool="x86"}} {held}"#));
+        assert_line(&page, r#"karpenter_nodepools_repair_blocked_nodes{nodepool="arm"} 0"#);
+    }
+    assert!(!page(&[], [long; 3]).contains("repair_blocked_nodes{"));
 }
 
 #[test]
