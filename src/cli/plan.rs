@@ -76,7 +76,7 @@ pub fn plan(args: &PlanArgs, globals: &Globals) -> Result<ExitCode, Error> {
     let mut warnings = view.all_warnings();
     if args.no_consolidation {
         // Policies bear on moves alone.
-        warnings.remove(&cluster::left_out(Kind::DisruptionPolicy));
+        warnings.remove(&cluster::left_out(&[Kind::DisruptionPolicy]));
     }
     let report = || Report {
         plan: explain::plan_json(snapshot, plan),

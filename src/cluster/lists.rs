@@ -1,6 +1,6 @@
 //! Paged lists that hold one page of text and one parsed object at a time.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::http::header::RETRY_AFTER;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
@@ -97,7 +97,7 @@ pub async fn load(
     store: &mut Store,
     now: Timestamp,
 ) -> Result<Vec<String>, ApiError> {
-    let mut warnings = Vec::new();
+    let (mut warnings, mut forbidden) = (Vec::new(), Vec::new());
     for &kind in kinds {
         store.begin_relist(kind);
         let apply = |object: Value| {
@@ -108,24 +108,43 @@ pub async fn load(
         let listed = visit_all(client, kind, None, apply).await;
         let essential = matches!(kind, Kind::Pod | Kind::Node | Kind::NodePool | Kind::NodeClaim | Kind::Ec2NodeClass);
         match listed {
-            Err(error)
-                if error.code() == Some(403)
-                    && kind.is_optional()
-                    && !kind.is_own()
-                    && !Kind::UNWATCHED.contains(&kind) => {}
-            Err(error) if error.code() == Some(403) && !essential => {
-                warnings.push(left_out(kind));
-            }
+            Err(error) if error.code() == Some(403) && !essential => match kind {
+                // In a line of its own, which a command that plans no moves can drop.
+                Kind::DisruptionPolicy => warnings.push(left_out(&[kind])),
+                _ => forbidden.push(kind),
+            },
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
         }
         store.end_relist(kind, now);
     }
+    warnings.extend((!forbidden.is_empty()).then(|| left_out(&forbidden)));
     Ok(warnings)
 }
 
-pub(crate) fn left_out(kind: Kind) -> String {
-    format!("you may not list {}, so the answer leaves them out", kind.plural())
+/// Names every kind, since the user has to ask for each.
+pub(crate) fn left_out(kinds: &[Kind]) -> String {
+    let names: Vec<_> = kinds.iter().map(|kind| kind.plural()).collect();
+    let losses = Vec::from_iter(kinds.iter().copied().filter_map(loss).collect::<BTreeSet<_>>());
+    let more = if losses.is_empty() { String::new() } else { format!(", and with them {}", losses.join(", ")) };
+    format!("you may not list {}, so the answer leaves them out{more}", names.join(", "))
+}
+
+/// What an answer lacks without the kind, where its name does not say.
+fn loss(kind: Kind) -> Option<&'static str> {
+    Some(match kind {
+        Kind::NodeOverlay => "overlaid prices and resources",
+        Kind::Commitment => "discounts",
+        Kind::CapacityBuffer | Kind::PodTemplate => "spare room",
+        Kind::DeviceClass | Kind::ResourceClaim | Kind::ResourceClaimTemplate | Kind::ResourceSlice => {
+            "claimed devices"
+        }
+        Kind::CsiDriver | Kind::CsiStorageCapacity => "the room for new volumes",
+        Kind::Deployment => "surges",
+        Kind::DisruptionPolicy => "pauses and windows",
+        Kind::Service => "some default spreads",
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -141,6 +160,10 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
+    use crate::{
+        model::Policies,
+        state::{Mode, Options},
+    };
 
     #[tokio::test(start_paused = true)]
     async fn a_failed_page_is_asked_for_again_when_the_server_says() {
@@ -161,5 +184,21 @@ mod tests {
         let mut objects = 0;
         visit_all(&kube::Client::new(server, ""), Kind::Pod, None, |_| objects += 1).await.unwrap();
         assert_eq!((objects, asked.lock().clone()), (2, vec![(false, 0), (true, 0), (true, 7), (true, 7)]));
+    }
+
+    #[tokio::test]
+    async fn forbidden_kinds_get_one_warning_unless_nothing_works_without_them() {
+        let server = tower::service_fn(|request: Request<kube::client::Body>| {
+            let status = if request.uri().path().ends_with("capacitybuffers") { 404 } else { 403 };
+            async move { Ok::<_, Infallible>(Response::builder().status(status).body(Body::empty()).unwrap()) }
+        });
+        let (client, now) = (kube::Client::new(server, ""), Timestamp::UNIX_EPOCH);
+        let options = Options { mode: Mode::Reader, policies: Policies::default(), registration_timeout: PAGE_TIMEOUT };
+        let mut store = Store::new(options, Arc::default());
+        let kinds = [Kind::NodeOverlay, Kind::CapacityBuffer, Kind::DeviceClass, Kind::ResourceSlice];
+        let expected = "you may not list nodeoverlays, deviceclasses, resourceslices, so the answer leaves them out, \
+                        and with them claimed devices, overlaid prices and resources";
+        assert_eq!(load(&client, &kinds, &mut store, now).await.unwrap(), [expected]);
+        assert_eq!(load(&client, &[Kind::Pod], &mut store, now).await.unwrap_err().code(), Some(403));
     }
 }

@@ -98,7 +98,7 @@ impl Recorder {
                 Ok(_) => recorder.events.push(follow(client, kind)),
                 Err(error) if error.is_not_found() => {}
                 Err(error) if error.code() == Some(403) && !matches!(kind, Kind::Pod | Kind::Node | Kind::NodePool) => {
-                    warn(&cluster::left_out(kind))
+                    warn(&cluster::left_out(&[kind]))
                 }
                 Err(error) => return Err(error),
             }

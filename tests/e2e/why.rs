@@ -185,7 +185,9 @@ fn a_shortage_that_the_controller_met_is_seen(reader: &Reader<'_>) {
 fn plan_warns_of_what_it_cannot_see_or_has_no_effect(reader: &Reader<'_>) {
     let cluster = reader.cluster;
     let warnings = |asker: &Reader<'_>| asker.json(&["plan", "--no-consolidation"])["warnings"].to_string();
-    assert_eq!(warnings(reader), "[]");
+    let unseen = reader.json(&["plan", "--no-consolidation"])["warnings"].take();
+    assert_eq!(unseen.as_array().unwrap().len(), 1, "{unseen}");
+    assert_has(text(&unseen[0]), &["you may not list", "nodeoverlays", "capacitybuffers", "overlaid prices"]);
     assert_has(&reader.json(&["plan"])["warnings"].to_string(), &["you may not list disruptionpolicies"]);
 
     cluster.apply_all(["deal", "rival"].map(|name| {
@@ -196,4 +198,7 @@ fn plan_warns_of_what_it_cannot_see_or_has_no_effect(reader: &Reader<'_>) {
     }));
     let administrator = Reader { cluster, kubeconfig: cluster.path("kubeconfig") };
     assert_has(&warnings(&administrator), &["NodeOverlay deal has no effect", "rival"]);
+    assert!(!warnings(&administrator).contains("may not list"));
+    let cost = cluster.headroom(&reader.kubeconfig).arg("cost").output().unwrap();
+    assert_has(&String::from_utf8_lossy(&cost.stderr), &["nodeoverlays", "overlaid prices"]);
 }
