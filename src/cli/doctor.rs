@@ -3,6 +3,7 @@
 mod access;
 mod installs;
 mod objects;
+mod rights;
 
 use std::process::ExitCode;
 

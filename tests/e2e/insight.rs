@@ -90,6 +90,9 @@ fn doctor_passes_a_sound_cluster_and_gives_a_fix_for_each_blocker() {
     let mut headroom = install("headroom", "kube-system", &format!("serviceAccountName: {account}"));
     cluster.apply(&headroom);
     assert_sound();
+    let report = ask(&cluster, "doctor --offline -o json", 0);
+    let rights = items(&report["findings"]).iter().find(|finding| finding["check"] == "rbac").unwrap();
+    assert_eq!(rights["severity"], "ok", "{rights}");
 
     cluster.apply(install("karpenter", "default", ""));
     let lease = only_blocker("doctor --offline -o json");

@@ -6,26 +6,10 @@ use kube::{Api, api::PostParams};
 
 use super::{
     Check, DoctorArgs, Finding, Severity,
-    installs::{Install, Installs, TIMEOUT},
+    installs::{Install, Installs, TIMEOUT, USUAL_LEASE},
+    rights,
 };
-use crate::{cluster::within, convert::Kind, explain::text, state::Store};
-
-/// A group, a resource, its verbs, and whether nodes can be launched and given back without them.
-const WRITES: [(&str, &str, &str, bool); 13] = [
-    ("karpenter.sh", "nodeclaims", "create patch delete", false),
-    ("karpenter.sh", "nodeclaims/status", "patch", false),
-    ("karpenter.sh", "nodepools", "patch", false),
-    ("karpenter.sh", "nodepools/status", "patch", false),
-    ("karpenter.k8s.aws", "ec2nodeclasses", "patch", false),
-    ("karpenter.k8s.aws", "ec2nodeclasses/status", "patch", false),
-    ("", "nodes", "patch delete", false),
-    ("", "pods", "delete", false),
-    ("", "pods/eviction", "create", false),
-    ("", "events", "create patch", true),
-    ("headroom.sh", "capacitylimits/status", "patch", true),
-    ("headroom.sh", "commitments/status", "patch", true),
-    ("headroom.sh", "disruptionpolicies/status", "patch", true),
-];
+use crate::{cluster::within, state::Store};
 
 /// `account` is a namespace and a name.
 pub async fn rbac(client: &kube::Client, account: Option<(String, String)>, installs: &Installs) -> Vec<Finding> {
@@ -36,27 +20,10 @@ pub async fn rbac(client: &kube::Client, account: Option<(String, String)>, inst
             "to check an account of your own, pass --service-account",
         );
     };
-    let observes = installs.headroom.as_ref().is_some_and(|own| own.is_on("OBSERVE"));
-    let reads = Kind::WATCHED.map(|kind| {
-        (
-            kind.api_version().split_once('/').map_or("", |(group, _)| group),
-            kind.plural(),
-            "list watch",
-            kind.is_optional(),
-        )
-    });
-    let all = reads.into_iter().chain(WRITES.into_iter().filter(|_| !observes));
-    let mut wanted: Vec<_> = all
-        .flat_map(|(group, resource, verbs, is_optional)| {
-            verbs.split(' ').map(move |verb| (attributes(group, resource, verb), is_optional))
-        })
-        .collect();
-    let (lease_namespace, lease) =
-        installs.either().map_or((namespace.as_str(), "karpenter-leader-election"), Install::lease);
-    wanted.extend(["get", "update"].map(|verb| {
-        let (namespace, name) = (Some(lease_namespace.to_owned()), Some(lease.to_owned()));
-        (ResourceAttributes { namespace, name, ..attributes("coordination.k8s.io", "leases", verb) }, false)
-    }));
+    let is_on = |variable: &str| installs.headroom.as_ref().is_some_and(|own| own.is_on(variable));
+    let home = installs.headroom.as_ref().map_or(namespace.as_str(), Install::home);
+    let lease = installs.either().map_or((namespace.as_str(), USUAL_LEASE), Install::lease);
+    let wanted = rights::wanted(is_on, home, lease);
 
     let reviews = Api::<SubjectAccessReview>::all(client.clone());
     let ask = async |attributes: &ResourceAttributes| {
@@ -100,22 +67,11 @@ pub async fn rbac(client: &kube::Client, account: Option<(String, String)>, inst
     {
         check.add(
             severity,
-            format!("{namespace}/{name} may not {}", text::list(rights, "or")),
+            format!("{namespace}/{name} may not {}", rights.join(", ")),
             "bind the chart's roles to it; docs/install.md says what each right is for",
         );
     }
     check.or(format!("{namespace}/{name} has the rights that it needs"))
-}
-
-fn attributes(group: &str, resource: &str, verb: &str) -> ResourceAttributes {
-    let mut parts = resource.split('/').map(str::to_owned);
-    ResourceAttributes {
-        group: Some(group.to_owned()),
-        resource: parts.next(),
-        subresource: parts.next(),
-        verb: Some(verb.to_owned()),
-        ..Default::default()
-    }
 }
 
 pub async fn aws(args: &DoctorArgs, store: &Store, installs: &Installs) -> Vec<Finding> {
@@ -171,5 +127,8 @@ async fn probe(mut check: Check, cluster: &str, queue: Option<&str>, store: &Sto
             fix,
         );
     }
-    check.or(format!("{} that were tried work for this shell's identity", text::count(tried.len(), "action")))
+    check.or(format!(
+        "{} that were tried work for this shell's identity",
+        crate::explain::text::count(tried.len(), "action")
+    ))
 }

@@ -13,7 +13,7 @@ use crate::{
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 const NAME_LABEL: &str = "app.kubernetes.io/name";
-const USUAL_LEASE: &str = "karpenter-leader-election";
+pub const USUAL_LEASE: &str = "karpenter-leader-election";
 /// Several times what either controller takes to step in.
 const ABANDONED: Duration = Duration::from_secs(60);
 
@@ -61,12 +61,17 @@ impl Install {
         gates.into_iter().any(|(name, on)| name.trim() == gate && on.trim().eq_ignore_ascii_case("true"))
     }
 
+    /// The namespace that it keeps its history in.
+    pub fn home(&self) -> &str {
+        self.variable("SYSTEM_NAMESPACE").unwrap_or(&self.namespace)
+    }
+
     /// Its namespace and name.
     pub fn lease(&self) -> (&str, &str) {
-        let namespace = self.variable("LEADER_ELECTION_NAMESPACE").or(self.variable("SYSTEM_NAMESPACE"));
+        let namespace = self.variable("LEADER_ELECTION_NAMESPACE").unwrap_or(self.home());
         let name =
             if self.is_on("OBSERVE") { Some("headroom-observer") } else { self.variable("LEADER_ELECTION_NAME") };
-        (namespace.unwrap_or(&self.namespace), name.unwrap_or(USUAL_LEASE))
+        (namespace, name.unwrap_or(USUAL_LEASE))
     }
 
     fn acts(&self) -> bool {
