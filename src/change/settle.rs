@@ -8,7 +8,7 @@ use std::{
 use crate::{
     disruption::{self, Options},
     explain::{self, cost::Charges},
-    model::{Machine, Snapshot},
+    model::{ClaimFacts, Machine, PoolPolicies, Snapshot},
     scheduling::{self, LimitState, Plan, Unschedulable},
     units::Price,
 };
@@ -74,19 +74,22 @@ pub fn settle(snapshot: &Snapshot, drifted: &BTreeSet<String>, options: &Options
     }
 }
 
-/// The machines by which static pools are above their replicas, the least used first.
+/// The machines that the controller takes from static pools, once moves and pauses are over.
 fn surplus(snapshot: &Snapshot) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    for (pool, replicas) in snapshot.pools.iter().filter_map(|pool| Some((pool, pool.replicas?))) {
-        let own = snapshot
-            .machines
-            .iter()
-            .filter(|machine| machine.facts.pool() == Some(&pool.name) && !machine.facts.is_deleted());
-        let mut own: Vec<_> = own.collect();
-        own.sort_by_key(|machine| std::cmp::Reverse((machine.facts.do_not_disrupt, machine.pods.len())));
-        names.extend(own.into_iter().skip(replicas as usize).map(|machine| machine.facts.name.clone()));
+    if snapshot.pools.iter().all(|pool| pool.replicas.is_none()) {
+        return BTreeSet::new();
     }
-    names
+    let mut cluster = snapshot.clone();
+    cluster.ongoing.moves.clear();
+    cluster.pools.iter_mut().for_each(|pool| Arc::make_mut(pool).policies = PoolPolicies::default());
+    // A dump may hold the nodes alone.
+    if cluster.machines.iter().all(|machine| machine.facts.claim.is_none()) {
+        for machine in &mut cluster.machines {
+            Arc::make_mut(&mut machine.facts).claim = Some(ClaimFacts::default());
+        }
+    }
+    let machines = cluster.pools.iter().flat_map(|pool| disruption::surplus(&cluster, pool));
+    machines.map(|machine| machine.facts.name.clone()).collect()
 }
 
 /// The cluster without these machines and those that are deleted, and the plan for it.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     desk::{Desk, Outcome, assert_has, column},
-    manifests::{CLASS, dump, market, open_pool, pool, requiring, web},
+    manifests::{CLASS, dump, market, node, open_pool, pool, requiring, running, web},
 };
 
 fn diff(base: &str, change: &str, flags: &str) -> Outcome {
@@ -84,6 +84,22 @@ fn a_pod_budget_that_holds_the_roll_is_named() {
     let report = diff(&(dump("spot") + budget), &new_image(), "-o json").json();
     let holder = ["kind", "namespace", "name", "nodes"].map(|key| &report["heldBy"][0][key]);
     assert_eq!(json!(holder), json!(["PodDisruptionBudget", "default", "strict", ["n1", "n2"]]));
+}
+
+#[test]
+fn a_static_pool_that_shrinks_keeps_the_node_of_a_protected_pod() {
+    let evictions = |annotations: &str| {
+        let db = running("db", "n1", "cpu: 1")
+            .replace("metadata:\n", &format!("metadata:\n  annotations: {{{annotations}}}\n"));
+        let nodes = ["n1", "n2"].map(|name| node(name, "z-1a", "on-demand")).concat();
+        let pods = ["api", "web"].map(|app| running(app, "n2", "cpu: 1")).concat();
+        let base = [CLASS, &pool("main", "", "replicas: 2"), &nodes, &db, &pods].concat();
+        let report = diff(&base, &pool("main", "", "replicas: 1"), "-o json").json();
+        assert_eq!(report["hourlyCost"], json!({"before": 0.5, "after": 0.25}), "{report}");
+        report["evictions"].clone()
+    };
+    assert_eq!(evictions(""), 1);
+    assert_eq!(evictions("karpenter.sh/do-not-disrupt: 'true'"), 2);
 }
 
 #[test]
