@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::text;
 use crate::{
-    model::{Bill, CapacityType, Machine, MachineFacts, Pod, Snapshot, Stage, keys},
+    model::{Bill, CapacityType, InstanceType, Machine, MachineFacts, Pod, Snapshot, Stage, keys},
     units::Price,
 };
 
@@ -72,14 +72,19 @@ impl<'a> Charges<'a> {
     }
 }
 
-/// Decisions take a reserved node for free, but its reservation is billed like the same node on demand.
 fn list_price(snapshot: &Snapshot, facts: &MachineFacts) -> Option<Price> {
-    let on_demand = || {
+    let reserved = || {
+        let capacity_type = CapacityType::from_label(facts.label(keys::CAPACITY_TYPE)?)?;
         let instance_type = snapshot.pool_of(facts)?.catalog.get(facts.label(keys::INSTANCE_TYPE)?)?;
-        instance_type.price(facts.label(keys::ZONE)?, CapacityType::OnDemand)
+        reservation_price(instance_type, facts.label(keys::ZONE)?, capacity_type)
     };
-    let is_reserved = facts.label(keys::CAPACITY_TYPE) == Some(CapacityType::Reserved.as_str());
-    is_reserved.then(on_demand).flatten().or(facts.price)
+    reserved().or(facts.price)
+}
+
+/// Decisions take a reserved node for free, but its reservation is billed like the same node on demand.
+/// `None` for any other node.
+pub fn reservation_price(instance_type: &InstanceType, zone: &str, capacity_type: CapacityType) -> Option<Price> {
+    (capacity_type == CapacityType::Reserved).then(|| instance_type.price(zone, CapacityType::OnDemand)).flatten()
 }
 
 #[derive(Debug, Serialize)]

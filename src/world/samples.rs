@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{World, cloud::Machine};
 use crate::{
     convert::{self, Kind, Record},
-    model::{Bill, CapacityType, Commitment, Timestamp},
+    explain::cost::reservation_price,
+    model::{Bill, Commitment, Timestamp},
     units::Price,
 };
 
@@ -62,7 +63,8 @@ impl World {
             dollars += bill.total().dollars() * time.duration_since(std::mem::replace(&mut since, *time)).as_secs_f64()
                 / 3600.0;
             for (machine, starts) in &moment.machines {
-                let price = billed_price(machine);
+                let Machine { instance, instance_type, price, .. } = machine;
+                let price = reservation_price(instance_type, &instance.zone, instance.capacity_type).unwrap_or(*price);
                 bill.enter(bill.cover(&machine.labels), if *starts { price } else { Price::ZERO - price });
                 sample.nodes += if *starts { 1 } else { -1 };
             }
@@ -87,10 +89,4 @@ impl World {
             )
             .collect()
     }
-}
-
-/// A reservation is billed like the same node on demand.
-fn billed_price(Machine { instance, instance_type, price, .. }: &Machine) -> Price {
-    let is_reserved = instance.capacity_type == CapacityType::Reserved;
-    is_reserved.then(|| instance_type.price(&instance.zone, CapacityType::OnDemand)).flatten().unwrap_or(*price)
 }

@@ -37,6 +37,15 @@ fn the_rows_and_the_idle_cost_add_up_to_the_total() {
 }
 
 #[test]
+fn a_reserved_node_is_billed_like_one_on_demand() {
+    let mut catalog = market();
+    let reserved = json!({"zone": "z-1a", "capacityType": "reserved", "price": 0.01, "reservation": {"id": "cr-1", "available": 2}});
+    catalog["instanceTypes"][0]["offerings"].as_array_mut().unwrap().push(reserved);
+    let dump = open_pool() + node("n1", "z-1a", "reserved").as_str();
+    assert_eq!(ask_with(catalog, "cost -o json -f", dump).json()["hourlyCost"], 0.25);
+}
+
+#[test]
 fn csv_and_the_table_have_the_same_figures() {
     let lines = [
         "name,hourlyCost,monthlyCost,pods,spotPercent",
