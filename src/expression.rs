@@ -1,7 +1,8 @@
 //! CEL, as users write it in kubelet settings and in the selectors of devices.
 
 use std::cmp::Ordering;
-use std::sync::{Arc, LazyLock};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread;
 
 pub use cel::Value;
@@ -26,6 +27,20 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(environment)
 });
 
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The one thread with such a stack. It outlives a job that panics. If it cannot start, every job fails.
+static INTERPRETER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    let (jobs, queue) = mpsc::channel::<Job>();
+    let serve = move || {
+        for job in queue {
+            panic::catch_unwind(AssertUnwindSafe(job)).ok();
+        }
+    };
+    thread::Builder::new().name("cel".to_owned()).stack_size(STACK).spawn(serve).ok();
+    jobs
+});
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ExpressionError {
     #[error("has more than {LONGEST} characters or {MOST_OPERATORS} operators")]
@@ -37,15 +52,16 @@ pub enum ExpressionError {
 }
 
 #[derive(Debug)]
-pub struct Expression(cel::IdedExpr);
+pub struct Expression(Arc<cel::IdedExpr>);
 
 impl Expression {
     pub fn parse(text: &str) -> Result<Self, ExpressionError> {
         if text.len() > LONGEST || text.matches(|c| "+-*/%.[(?!=<>".contains(c)).count() > MOST_OPERATORS {
             return Err(ExpressionError::TooLarge);
         }
-        with_own_stack(|| {
-            ENVIRONMENT.parser().max_recursion_depth(DEEPEST).parse(text).map(Self).map_err(|errors| {
+        let text = text.to_owned();
+        with_own_stack(move || {
+            ENVIRONMENT.parser().max_recursion_depth(DEEPEST).parse(&text).map(Arc::new).map(Self).map_err(|errors| {
                 ExpressionError::Syntax(errors.errors.first().map(|error| error.msg.clone()).unwrap_or_default())
             })
         })
@@ -55,22 +71,23 @@ impl Expression {
         &self,
         variables: impl IntoIterator<Item = (&'a str, Value)>,
     ) -> Result<Value, ExpressionError> {
-        let variables: Vec<_> = variables.into_iter().collect();
-        with_own_stack(|| {
+        let variables: Vec<_> = variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        let expression = Arc::clone(&self.0);
+        with_own_stack(move || {
             let mut context = Context::with_env(Arc::clone(&ENVIRONMENT));
             declare_functions(&mut context).map_err(|error| ExpressionError::Evaluation(error.to_string()))?;
             variables.into_iter().for_each(|(name, value)| context.add_variable_from_value(name, value));
-            context.resolve(&self.0).map_err(|error| ExpressionError::Evaluation(error.to_string()))
+            context.resolve(&expression).map_err(|error| ExpressionError::Evaluation(error.to_string()))
         })
     }
 }
 
-fn with_own_stack<T: Send>(work: impl FnOnce() -> Result<T, ExpressionError> + Send) -> Result<T, ExpressionError> {
-    thread::scope(|scope| {
-        let worker = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work);
-        let worker = worker.map_err(|error| ExpressionError::Evaluation(error.to_string()))?;
-        worker.join().unwrap_or_else(|_| Err(ExpressionError::Evaluation("the interpreter failed".to_owned())))
-    })
+fn with_own_stack<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ExpressionError> + Send + 'static,
+) -> Result<T, ExpressionError> {
+    let (reply, answer) = mpsc::sync_channel(1);
+    INTERPRETER.send(Box::new(move || drop(reply.send(work())))).ok();
+    answer.recv().unwrap_or_else(|_| Err(ExpressionError::Evaluation("the interpreter failed".to_owned())))
 }
 
 /// Quantities and versions are numbers here, which is all that comparing them takes.
@@ -133,5 +150,14 @@ mod tests {
         assert!(matches!(value(&format!("1{}", "+1".repeat(MOST_OPERATORS))), Ok(_) | Err(ExpressionError::Syntax(_))));
         assert!(matches!(value("n +"), Err(ExpressionError::Syntax(_))));
         assert!(matches!(value("n / 0"), Err(ExpressionError::Evaluation(_))));
+    }
+
+    #[test]
+    fn one_thread_does_all_the_work_and_outlives_a_panic() {
+        let worker = || with_own_stack(|| Ok(thread::current().id())).unwrap();
+        let first = worker();
+        assert!(with_own_stack::<()>(|| panic!("a fault in the interpreter")).is_err());
+        assert_eq!(worker(), first);
+        assert_ne!(first, thread::current().id());
     }
 }
