@@ -182,9 +182,14 @@ impl View {
         let before = (args.cluster && !manifests.is_empty()).then(|| Side::of(&source.store, source.now));
         source.lay(manifests, Manifests::load_into)?;
         let Source { store, now, namespace, gaps, .. } = source;
-        let after = Side::of(&store, now);
-        let drifting = before.map_or(0, |before| Rolls::of(&before, &after).caused.len());
-        let snapshot = after.snapshot;
+        let (snapshot, drifting) = match before {
+            Some(before) => {
+                let after = Side::of(&store, now);
+                let drifting = Rolls::of(&before, &after).caused.len();
+                (after.snapshot, drifting)
+            }
+            None => (store.snapshot(now), 0),
+        };
         let plan = scheduling::at_billed_prices(&snapshot, scheduling::detailed_plan(&snapshot));
         Ok(Box::leak(Box::new(Self { store, snapshot, plan, namespace, drifting, gaps })))
     }
