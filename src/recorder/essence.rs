@@ -36,6 +36,8 @@ pub fn of(kind: Kind, object: &Value, now: Timestamp) -> Option<Value> {
             }
             json!({ "spec": own })
         }
+        // That of an ephemeral volume goes with its pod.
+        Kind::PersistentVolumeClaim if controller == Some("Pod") => return None,
         Kind::PersistentVolumeClaim => json!({ "spec": pick(spec, CLAIM_FIELDS) }),
         Kind::DeviceClass => json!({ "spec": pick(spec, "extendedResourceName selectors") }),
         Kind::ResourceClaimTemplate => {
@@ -136,12 +138,20 @@ fn pod_spec(spec: &Value) -> Value {
     for field in ["containers", "initContainers"].into_iter().filter(|field| spec[field].is_array()) {
         own[field] = items(&spec[field]).map(container).collect();
     }
-    let claimed: Vec<_> =
-        items(&spec["volumes"]).filter(|volume| volume["persistentVolumeClaim"].is_object()).collect();
+    let claimed: Vec<_> = items(&spec["volumes"]).filter_map(claimed_volume).collect();
     if !claimed.is_empty() {
         own["volumes"] = json!(claimed);
     }
     own
+}
+
+/// `None` for a volume without a claim, which has no bearing on where the pod runs.
+fn claimed_volume(volume: &Value) -> Option<Value> {
+    if volume["ephemeral"].is_object() {
+        let spec = pick(&volume["ephemeral"]["volumeClaimTemplate"]["spec"], CLAIM_FIELDS);
+        return Some(json!({ "name": volume["name"], "ephemeral": { "volumeClaimTemplate": { "spec": spec } } }));
+    }
+    volume["persistentVolumeClaim"].is_object().then(|| volume.clone())
 }
 
 #[cfg(test)]
@@ -167,5 +177,19 @@ mod tests {
             let recorded = of(kind, &object, Timestamp::UNIX_EPOCH).unwrap().to_string();
             assert!(!recorded.contains("SECRET") && recorded.contains(keys::DO_NOT_DISRUPT), "{recorded}");
         }
+    }
+
+    #[test]
+    fn an_ephemeral_volume_is_kept_as_its_template_and_not_as_its_claim() {
+        let record = |kind, object: Value| of(kind, &object, Timestamp::UNIX_EPOCH);
+        let volumes = |template: Value| json!([{ "name": "tmp", "ephemeral": { "volumeClaimTemplate": template } }]);
+        let spec = json!({ "storageClassName": "local", "resources": { "requests": { "storage": "9Gi" } } });
+        let written = volumes(json!({ "metadata": { "annotations": { "note": "SECRET" } }, "spec": spec }));
+        let pod = record(Kind::Pod, json!({ "metadata": { "name": "a" }, "spec": { "volumes": written } })).unwrap();
+        assert_eq!(pod["spec"]["volumes"], volumes(json!({ "spec": spec })));
+
+        let claim = |owner: &str| json!({ "metadata": { "ownerReferences": [{ "kind": owner, "controller": true }] } });
+        assert_eq!(record(Kind::PersistentVolumeClaim, claim("Pod")), None);
+        assert!(record(Kind::PersistentVolumeClaim, claim("StatefulSet")).is_some());
     }
 }
