@@ -252,8 +252,9 @@ pub trait Cloud: Send + Sync {
     /// Gives an instance its node's name, for people who look at the cloud's console.
     async fn name_instance(&self, provider_id: &str, node: &str) -> Result<(), CloudError>;
 
-    /// Also gives it the tag of its own claim, in place of its batch's.
-    async fn tag_instance(&self, provider_id: &str, node: &str, _claim: &str) -> Result<(), CloudError> {
+    /// Also gives it the tag of its own claim, in place of its batch's. It may have no node yet.
+    async fn tag_instance(&self, provider_id: &str, node: Option<&str>, _claim: &str) -> Result<(), CloudError> {
+        let Some(node) = node else { return Ok(()) };
         self.name_instance(provider_id, node).await
     }
 

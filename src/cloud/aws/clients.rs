@@ -77,6 +77,11 @@ pub fn write_bucket() -> TokenBucket {
     TokenBucket::new(50, 5)
 }
 
+/// EC2's default rate for CreateTags.
+pub fn tag_bucket() -> TokenBucket {
+    TokenBucket::new(100, 10)
+}
+
 /// EC2's default rate for a Describe action.
 pub fn read_bucket() -> TokenBucket {
     TokenBucket::new(100, 20)

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use super::error::ErrorClass;
 use super::merged::{Answers, Merged};
 use super::{
-    clients::{read_bucket, write_bucket},
+    clients::{read_bucket, tag_bucket, write_bucket},
     error::{During, failure, incomplete},
     tags,
 };
@@ -43,7 +43,7 @@ impl Instances {
             cluster: cluster.to_owned(),
             describing: read_bucket(),
             terminating: write_bucket(),
-            tagging: write_bucket(),
+            tagging: tag_bucket(),
             lookups: Merged::new(DESCRIBE),
             terminations: Merged::new(TERMINATE),
         }
@@ -136,10 +136,11 @@ impl Instances {
     }
 
     /// Keeps a name that the class's tags or a person gave.
-    pub async fn tag(&self, provider_id: &str, name: &str, claim: Option<&str>) -> Result<(), CloudError> {
+    pub async fn tag(&self, provider_id: &str, name: Option<&str>, claim: Option<&str>) -> Result<(), CloudError> {
         let Some((_, id)) = place(provider_id) else { return Ok(()) };
         let instance = self.find(provider_id).await?.ok_or_else(|| incomplete(DESCRIBE, id))?;
-        let name = tags::value(instance.tags(), tags::NAME).is_none().then(|| tags::tag(tags::NAME, name));
+        let name =
+            name.filter(|_| tags::value(instance.tags(), tags::NAME).is_none()).map(|name| tags::tag(tags::NAME, name));
         let claim = claim
             .filter(|claim| tags::value(instance.tags(), tags::CLAIM) != Some(claim))
             .map(|claim| tags::tag(tags::CLAIM, claim));

@@ -212,10 +212,10 @@ impl Cloud for Aws {
     }
 
     async fn name_instance(&self, provider_id: &str, node: &str) -> Result<(), CloudError> {
-        self.instances.tag(provider_id, node, None).await
+        self.instances.tag(provider_id, Some(node), None).await
     }
 
-    async fn tag_instance(&self, provider_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
+    async fn tag_instance(&self, provider_id: &str, node: Option<&str>, claim: &str) -> Result<(), CloudError> {
         self.instances.tag(provider_id, node, Some(claim)).await
     }
 

@@ -10,11 +10,12 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
 use super::launch::batch;
-use super::{outages, writes};
+use super::{outages, tags, writes};
 use crate::{
     api::NodeClaim,
     cloud::Instance,
@@ -34,14 +35,23 @@ const CONCURRENCY: usize = 10;
 const YOUNGEST_ORPHAN: Duration = Duration::from_secs(30);
 
 pub async fn run(env: Arc<Env>) {
-    let mut occupied = Repeats::default();
+    let (mut occupied, mut tagging) = (Repeats::default(), JoinSet::new());
     loop {
         env.cluster.until(Topics::VIEW, || env.cluster.is_fresh()).await;
         let started = Instant::now();
         let result = collect(&env, &mut occupied).await;
         env.metrics.reconciled(CONTROLLER, started.elapsed(), result.is_ok());
-        if let Err(error) = result {
-            tracing::warn!(controller = CONTROLLER, %error, "could not compare instances with nodeclaims");
+        tagging.try_join_next();
+        match result {
+            // Hundreds of tags take minutes, which the next pass must not wait for.
+            Ok(listed) if tagging.is_empty() => {
+                let env = env.clone();
+                tagging.spawn(async move { tags::catch_up(&env, &listed).await });
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!(controller = CONTROLLER, %error, "could not compare instances with nodeclaims")
+            }
         }
         sleep(env.settings.gc_interval).await;
     }
@@ -69,7 +79,8 @@ impl Owners {
     }
 }
 
-async fn collect(env: &Env, occupied: &mut Repeats) -> Result<(), Error> {
+/// Returns the listing.
+async fn collect(env: &Env, occupied: &mut Repeats) -> Result<Vec<Instance>, Error> {
     let listed_at = env.now();
     let instances = env.cloud.instances(None).await?;
     let window = env.settings.cloud_visibility_window;
@@ -103,7 +114,7 @@ async fn collect(env: &Env, occupied: &mut Repeats) -> Result<(), Error> {
     let removals: Vec<_> =
         bereft.iter().map(|claim| remove(env, claim).instrument(writes::span(CONTROLLER, claim))).collect();
     stream::iter(removals).buffer_unordered(CONCURRENCY).count().await;
-    Ok(())
+    Ok(instances)
 }
 
 /// By the store: the instances without a claim, and the claims without an instance.

@@ -12,6 +12,7 @@ pub mod register;
 pub mod reservations;
 pub mod spec;
 pub mod startup;
+mod tags;
 pub mod terminate;
 pub mod writes;
 

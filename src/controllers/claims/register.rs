@@ -3,13 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
-use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::{
     LIFECYCLE, consistency, node_edits, outages,
     startup::{self, Hold, startup_obstacle},
-    writes,
+    tags, writes,
 };
 use crate::{
     api::{ConditionStatus, NodeClaim, NodeClaimStatus, condition},
@@ -34,8 +33,6 @@ const CONCURRENCY: usize = 100;
 /// Adopt, lift the taint, mark as registered, mark as initialised.
 const MOST_STEPS_AT_ONCE: usize = 4;
 const RECHECK: Duration = Duration::from_secs(1);
-/// In seconds, before each attempt to name an instance.
-const NAMING_PAUSES: [u64; 4] = [0, 2, 10, 60];
 
 /// What a claim needs next from the node that it has.
 #[derive(Debug, PartialEq)]
@@ -178,7 +175,7 @@ async fn take(env: &Env, claim: &NodeClaim, node: &NodeRecord, step: Step) -> Re
             mark(env, claim, node, keys::REGISTERED, REGISTERED).await?;
             env.metrics.node_created(claim.labels());
             tracing::info!(node = %node.name, "registered nodeclaim");
-            name_instance(env, claim, node);
+            tags::name_instance(env, claim, node);
         }
         Step::Explain { reason, message } => {
             // The stored reason is what keeps a second report away, after a restart too.
@@ -219,20 +216,6 @@ async fn mark(env: &Env, claim: &NodeClaim, node: &NodeRecord, label: &str, stag
         }
     };
     writes::update_status(env, &claim.name_any(), edit).await
-}
-
-/// The name only helps people, so nothing waits for it.
-fn name_instance(env: &Env, claim: &NodeClaim, node: &NodeRecord) {
-    let (cloud, name, claim) = (env.cloud.clone(), node.name.clone(), claim.name_any());
-    let Some(provider_id) = node.provider_id.clone() else { return };
-    let naming = async move {
-        for pause in NAMING_PAUSES {
-            sleep(Duration::from_secs(pause)).await;
-            let Err(error) = cloud.tag_instance(&provider_id, &name, &claim).await else { return };
-            tracing::debug!(%error, "could not name instance");
-        }
-    };
-    tokio::spawn(naming.in_current_span());
 }
 
 async fn give_up(env: &Env, claim: &NodeClaim) -> Result<(), ApiError> {

@@ -95,7 +95,7 @@ impl Cloud for GuardedCloud {
         self.call("zonalshift", "GetZonalShifts", self.cloud.zonal_shifts()).await
     }
 
-    async fn tag_instance(&self, provider_id: &str, node: &str, claim: &str) -> Result<(), CloudError> {
+    async fn tag_instance(&self, provider_id: &str, node: Option<&str>, claim: &str) -> Result<(), CloudError> {
         self.call("nodeclaim.lifecycle", "Tag", self.cloud.tag_instance(provider_id, node, claim)).await
     }
 

@@ -84,7 +84,7 @@ impl Cloud for Account {
         self.call("ZonalShifts", false, |world| world.faults.zonal_shifts(world.now())).await
     }
 
-    async fn tag_instance(&self, provider_id: &str, _node: &str, claim: &str) -> Result<(), CloudError> {
+    async fn tag_instance(&self, provider_id: &str, _node: Option<&str>, claim: &str) -> Result<(), CloudError> {
         let retag = |world: &mut World| {
             world.change_machine(super::node_name(provider_id), |machine| machine.tag = Some(claim.to_owned()))
         };

@@ -7,7 +7,8 @@ use serde_json::json;
 use super::site::{MOST_OF_A_NODE, SMALL_TYPES, Site, class, pool, variable};
 use crate::harness::{PATIENCE, deployment, eventually, eventually_eq};
 
-const SETTINGS: [(&str, &str); 2] = [("CLOUD_VISIBILITY_WINDOW", "20s"), ("AMI_REFRESH_INTERVAL", "1m")];
+const SETTINGS: [(&str, &str); 3] =
+    [("GC_INTERVAL", "15s"), ("CLOUD_VISIBILITY_WINDOW", "20s"), ("AMI_REFRESH_INTERVAL", "1m")];
 
 #[test]
 fn like_claims_share_a_few_fleets_and_get_one_instance_each_through_lost_replies_and_a_kill() {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::site::{POOL_LABEL, SMALL_TYPES, Site, class, pod_for_pool, pool};
-use crate::harness::{PATIENCE, eventually, eventually_some, name_of, pod, text};
+use super::site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, pod_for_pool, pool};
+use crate::harness::{PATIENCE, deployment, eventually, eventually_some, name_of, pod, text};
 
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 /// Types with several network cards, and the EFAs that each takes.
@@ -143,4 +143,32 @@ fn a_pod_is_told_that_addresses_are_short(site: &Site) {
         site.cluster.has_event("Pod", "cramped", "InsufficientFreeAddressesInSubnet")
     });
     assert!(site.aws.instances().iter().all(|instance| instance["tags"][POOL_LABEL] != "cramped"));
+}
+
+#[test]
+fn a_successor_sets_the_tags_that_a_killed_leader_did_not() {
+    let site = Site::start();
+    let Site { aws, cluster } = &site;
+    aws.faults(json!({ "denied": ["ec2:CreateTags"] }));
+    cluster.apply_all([
+        class("default", json!({})),
+        pool("main", &["m5.large"], &["on-demand"], ""),
+        // More than there are zones, so that some claims are alike.
+        deployment("web", 4, MOST_OF_A_NODE, ""),
+    ]);
+    eventually("the pods exist", PATIENCE, || cluster.list("Pod").len() == 4);
+    let mut doomed = site.controller(&[]);
+    site.await_running("web", 4);
+    doomed.process.signal("KILL");
+    doomed.process.wait();
+    let mut batched = aws.instances();
+    batched.retain(|instance| claim_name(instance).starts_with("batch/"));
+    assert!(!batched.is_empty(), "no instance has a batch's tag");
+
+    aws.faults(json!({ "denied": [] }));
+    let _successor = site.controller(&[("GC_INTERVAL", "1s"), ("CLOUD_VISIBILITY_WINDOW", "3s")]);
+    site.assert_paired(4);
+    for instance in &batched {
+        assert_eq!(aws.latest(instance)["tags"]["Name"], instance["nodeName"]);
+    }
 }

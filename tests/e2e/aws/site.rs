@@ -77,19 +77,24 @@ impl Site {
         self.cluster.get("Node", text(&instance["nodeName"]))["metadata"]["labels"].clone()
     }
 
-    /// Checks that running instances and claims pair up, and that each is tagged with its claim or its claim's batch.
+    /// Checks that running instances and claims pair up, and waits until each is tagged with its own claim.
     #[track_caller]
     pub fn assert_paired(&self, count: usize) {
         let (mut instances, claims) = (self.aws.instances(), self.cluster.list("NodeClaim"));
         instances.retain(|instance| instance["state"] == "running");
         let held: BTreeSet<_> = claims.iter().map(|claim| text(&claim["status"]["providerID"])).collect();
         assert_eq!([instances.len(), claims.len(), held.len()], [count; 3], "instances, claims and their provider ids");
-        for claim in &claims {
-            let instance = instances.iter().find(|one| one["providerId"] == claim["status"]["providerID"]);
-            let tag = claim_name(instance.expect("the claim's instance runs"));
-            let batch = text(&claim["metadata"]["annotations"]["headroom.sh/launch-batch"]);
-            assert!(!tag.is_empty() && [name_of(claim), batch].contains(&tag), "{} has {tag}", name_of(claim));
-        }
+        let running: BTreeSet<_> = instances.iter().map(|instance| text(&instance["providerId"])).collect();
+        assert_eq!(running, held, "the instances that run, and those that claims hold");
+
+        // EC2 takes ten tags a second.
+        eventually_eq("claims whose instance has another tag", PATIENCE * 3, Vec::<&str>::new(), || {
+            let instances = self.aws.instances();
+            let tagged: BTreeSet<_> = instances.iter().map(|one| (text(&one["providerId"]), claim_name(one))).collect();
+            let mistagged =
+                claims.iter().filter(|claim| !tagged.contains(&(text(&claim["status"]["providerID"]), name_of(claim))));
+            mistagged.map(name_of).collect::<Vec<_>>()
+        });
     }
 
     /// Deletes every claim, and waits until they and their nodes have gone.
