@@ -3,7 +3,7 @@
 //! Like claims are launched as a batch, in one call, and any other claim is a batch of one. A client token follows from
 //! the batch's id and the number of its attempt. Both are stored on its claims before the call, and the number rises
 //! only once all that the token launched is recorded. Whoever finds claims in mid-launch can therefore repeat the call
-//! without launching twice.
+//! without launching twice, and can put any claim that has no attempt in a new batch.
 
 mod attempt;
 pub mod batch;
@@ -38,6 +38,8 @@ const LIKE: &str = "like/";
 /// The launches under way.
 struct Launches {
     began: Timestamp,
+    /// The ids of the claims and batches that were waiting then.
+    found: BTreeSet<String>,
     /// By the batch's id. `None` while its claims are being told of it.
     progress: Mutex<BTreeMap<String, Option<Launching>>>,
     errors: Mutex<Repeats>,
@@ -53,19 +55,18 @@ pub async fn run(env: Arc<Env>) {
 
 impl Launches {
     fn inherit(store: &Store, now: Timestamp) -> Self {
-        let lessons = Arc::default();
-        let inherited =
-            |claim: &Arc<NodeClaim>| (batch::id(claim).to_owned(), Some(Launching::new(Token::Inherited, &lessons)));
-        let progress = Mutex::new(batch::waiting(store).map(inherited).collect());
-        Self { began: now, progress, errors: Mutex::default(), lessons }
+        let found = batch::waiting(store).map(|claim| batch::id(claim).to_owned()).collect();
+        Self { began: now, found, progress: Mutex::default(), errors: Mutex::default(), lessons: Arc::default() }
     }
 
-    /// Whether nothing can have been sent for the claim, so that it is free to join a batch.
-    fn is_fresh(&self, claim: &NodeClaim, progress: &BTreeMap<String, Option<Launching>>) -> bool {
+    fn is_inherited(&self, claim: &NodeClaim) -> bool {
         // The watch may deliver a predecessor's last claims late.
-        lifecycle::created(claim).as_second() >= self.began.as_second()
-            && attempt::Attempt::of(claim).is_none()
-            && !progress.contains_key(batch::id(claim))
+        lifecycle::created(claim).as_second() < self.began.as_second() || self.found.contains(batch::id(claim))
+    }
+
+    /// For a claim whose launch this process has not begun.
+    fn first_token(&self, claim: &NodeClaim) -> Token {
+        if self.is_inherited(claim) || attempt::Attempt::of(claim).is_some() { Token::Inherited } else { Token::Unsent }
     }
 
     /// Lists the steps to take, forgets the batches that are done, and logs each kind of error once for all of them.
@@ -87,7 +88,7 @@ impl Launches {
         }
 
         let steps = batch::waiting(store).filter_map(|claim| {
-            if self.is_fresh(claim, &progress) && env.cloud.largest_fleet() > 1 {
+            if is_free(claim, &progress) && env.cloud.largest_fleet() > 1 {
                 return Some(format!("{LIKE}{}", batch::likeness(claim)));
             }
             (!matches!(progress.get(batch::id(claim)), Some(None))).then(|| batch::tag(claim))
@@ -97,22 +98,43 @@ impl Launches {
 
     async fn gather(&self, env: &Env, likeness: &str) -> Result<(), Error> {
         batch::await_creations(env).await;
-        let claims: Vec<_> = {
+        let mut claims: Vec<_> = {
             let (store, progress) = (env.store(), self.progress.lock());
-            let like = batch::waiting(&store)
-                .filter(|claim| self.is_fresh(claim, &progress) && batch::likeness(claim) == likeness);
+            let like =
+                batch::waiting(&store).filter(|claim| is_free(claim, &progress) && batch::likeness(claim) == likeness);
             like.take(env.cloud.largest_fleet()).cloned().collect()
         };
-        let id = match claims.as_slice() {
+        if claims.len() > 1 && claims.iter().any(|claim| self.is_inherited(claim)) {
+            self.set_aside_tagged(env, &mut claims).await;
+        }
+        let (id, token) = match claims.as_slice() {
             [] => return Ok(()),
-            [only] => batch::id(only).to_owned(),
-            _ => batch::new_id(env),
+            [only] => (batch::id(only).to_owned(), self.first_token(only)),
+            _ => (batch::new_id(env), Token::Unsent),
         };
         self.progress.lock().insert(id.clone(), None);
         let told = if claims.len() > 1 { batch::enrol(env, &claims, &id).await } else { Ok(()) };
-        self.progress.lock().insert(id, Some(Launching::new(Token::Unsent, &self.lessons)));
+        self.progress.lock().insert(id, Some(Launching::new(token, &self.lessons)));
         Ok(told?)
     }
+
+    /// A claim that comes from a backup may have an instance and no attempt. It goes alone, so as to adopt that.
+    async fn set_aside_tagged(&self, env: &Env, claims: &mut Vec<Arc<NodeClaim>>) {
+        // Launches go on without a listing, and an instance that is missed is collected as garbage.
+        let listed = env.cloud.instances(None).await.unwrap_or_default();
+        let tags: BTreeSet<_> = listed.into_iter().filter_map(|instance| instance.claim).collect();
+        let mut progress = self.progress.lock();
+        for claim in claims.iter().filter(|claim| tags.contains(&claim.name_any())) {
+            progress.insert(batch::id(claim).to_owned(), Some(Launching::new(Token::Inherited, &self.lessons)));
+        }
+        claims.retain(|claim| is_free(claim, &progress));
+    }
+}
+
+/// Whether nothing has been sent for the claim, so that it may join a batch. If the store's copy is too old to show
+/// another process's attempt, its enrolment meets a conflict.
+fn is_free(claim: &NodeClaim, progress: &BTreeMap<String, Option<Launching>>) -> bool {
+    attempt::Attempt::of(claim).is_none() && !progress.contains_key(batch::id(claim))
 }
 
 async fn step(env: Arc<Env>, launches: Arc<Launches>, name: String) -> Result<Duration, Error> {
@@ -122,11 +144,8 @@ async fn step(env: Arc<Env>, launches: Arc<Launches>, name: String) -> Result<Du
     let first = batch::tagged(&env.store(), &name).into_iter().next();
     let Some(first) = first else { return Ok(Duration::ZERO) };
     let id = batch::id(&first).to_owned();
-    let mut launching = {
-        let progress = launches.progress.lock();
-        let token = if launches.is_fresh(&first, &progress) { Token::Unsent } else { Token::Inherited };
-        progress.get(&id).cloned().flatten().unwrap_or_else(|| Launching::new(token, &launches.lessons))
-    };
+    let begun = launches.progress.lock().get(&id).cloned().flatten();
+    let mut launching = begun.unwrap_or_else(|| Launching::new(launches.first_token(&first), &launches.lessons));
     let span = if name == first.name_any() { writes::span(LIFECYCLE, &first) } else { batch::span(&first) };
     let result = launching.advance(&env, &first).instrument(span).await;
     launches.progress.lock().insert(id, Some(launching));

@@ -2,11 +2,13 @@
 
 use std::time::Instant;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::site::{MOST_OF_A_NODE, SMALL_TYPES, Site, class, pool, variable};
-use crate::harness::{PATIENCE, deployment, eventually, eventually_eq};
+use super::double::CLUSTER;
+use super::site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, class, pool, variable};
+use crate::harness::{PATIENCE, deployment, eventually, eventually_eq, name_of};
 
+const BATCH: &str = "headroom.sh/launch-batch";
 const SETTINGS: [(&str, &str); 3] =
     [("GC_INTERVAL", "15s"), ("CLOUD_VISIBILITY_WINDOW", "20s"), ("AMI_REFRESH_INTERVAL", "1m")];
 
@@ -61,10 +63,61 @@ fn like_claims_share_a_few_fleets_and_get_one_instance_each_through_lost_replies
     println!("they were replaced under faults in {took:.1?}, with {fleets} fleets and {terminations} terminations");
     site.assert_paired(count);
     assert_eq!(aws.instances().len(), 2 * count, "instances ever launched");
-    // Another controller may have launched a claim that it left without a batch, so each of those goes alone.
-    let claims = cluster.list("NodeClaim");
-    let alone =
-        claims.iter().filter(|claim| claim["metadata"]["annotations"]["headroom.sh/launch-batch"].is_null()).count();
-    assert!(fleets <= 20 + count / 10 + alone, "{fleets} CreateFleet calls, {alone} of them for one claim");
+    assert!(fleets <= 20 + count / 10, "{fleets} CreateFleet calls");
     assert!(terminations <= 10 + count / 2, "{terminations} TerminateInstances calls");
+}
+
+#[test]
+fn a_successor_batches_the_claims_that_it_finds_unless_they_may_have_an_instance() {
+    const UNSENT: [&str; 4] = ["main-a", "main-b", "main-c", "main-d"];
+    let count = UNSENT.len() + 2;
+    let site = Site::start();
+    let Site { aws, cluster } = &site;
+    let lost = json!({ "action": "CreateFleet", "loseReply": true });
+    aws.faults(json!({ "neverJoin": true, "visibilityDelaySeconds": 12, "errors": [lost] }));
+    cluster.apply_all([
+        class("default", json!({})),
+        pool("main", &["m5.large"], &["on-demand"], ""),
+        deployment("web", 1, MOST_OF_A_NODE, ""),
+    ]);
+    // A lone claim is launched under its own token, as every claim is by a release without batches.
+    let mut doomed = site.controller(&SETTINGS);
+    eventually("an instance has launched", PATIENCE, || aws.instances().len() == 1);
+    doomed.process.signal("KILL");
+    doomed.process.wait();
+    let sent = cluster.list("NodeClaim").remove(0);
+    assert_eq!(sent["status"]["providerID"], Value::Null);
+
+    cluster.scale("web", count);
+    cluster.apply_all(UNSENT.into_iter().chain(["main-restored"]).map(|name| without_attempt(&sent, name)));
+    let tags = json!({
+        (format!("kubernetes.io/cluster/{CLUSTER}")): "owned", "eks:eks-cluster-name": CLUSTER, (POOL_LABEL): "main",
+        "karpenter.k8s.aws/ec2nodeclass": "default", "karpenter.sh/nodeclaim": "main-restored",
+    });
+    let restored = aws.post("launch", json!({ "tags": tags, "ageSeconds": 60 }));
+    aws.faults(json!({ "errors": [] }));
+    let _successor = site.controller(&SETTINGS);
+    eventually_eq("claims with an instance", PATIENCE, count, || {
+        cluster.list("NodeClaim").iter().filter(|claim| claim["status"]["providerID"].is_string()).count()
+    });
+
+    let batch_of = |name: &str| cluster.get("NodeClaim", name)["metadata"]["annotations"][BATCH].clone();
+    let batch = batch_of(UNSENT[0]);
+    assert!(batch.is_string() && UNSENT.into_iter().all(|name| batch_of(name) == batch), "they share no batch");
+    for (name, instance) in [(name_of(&sent), &aws.instances()[0]), ("main-restored", &restored)] {
+        assert_eq!(batch_of(name), Value::Null);
+        assert_eq!(cluster.get("NodeClaim", name)["status"]["providerID"], instance["providerId"]);
+    }
+    site.assert_paired(count);
+    assert_eq!(aws.instances().len(), count, "instances ever launched");
+}
+
+/// A like claim, as it is when it has just been created.
+fn without_attempt(claim: &Value, name: &str) -> Value {
+    let mut metadata = json!({ "name": name });
+    for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
+        metadata[field] = claim["metadata"][field].clone();
+    }
+    metadata["annotations"].as_object_mut().unwrap().remove("headroom.sh/launch-attempt").expect("it has an attempt");
+    json!({ "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": claim["spec"] })
 }
