@@ -124,7 +124,7 @@ fn a_deleted_class_outlives_its_claims_and_leaves_nothing(site: &Site) {
 }
 
 #[test]
-fn an_isolated_vpc_runs_on_estimates_and_memory_is_learned_for_good() {
+fn an_isolated_vpc_runs_on_list_prices_and_memory_is_learned_for_good() {
     let site = Site::start();
     // An m5.large is estimated to have 6903 MiB for pods, and turns out to have 5879.
     site.aws.faults(json!({ "memoryOverheadPercent": 20, "pick": "cheapest" }));
@@ -142,7 +142,9 @@ fn an_isolated_vpc_runs_on_estimates_and_memory_is_learned_for_good() {
     ]);
     site.await_running("first", 1);
     assert_eq!(launched(), ["m5.large", "m5.xlarge"]);
-    assert!(m5_large_price(&controller).is_some(), "a built-in price stands in");
+    assert_eq!(m5_large_price(&controller), Some(0.096), "the built-in list price");
+    // The account asks the same, so only this shows where the price came from.
+    assert_eq!(site.aws.calls("GetProducts"), 0);
 
     // With no node left, only the class can remember.
     site.cluster.delete("Pod", "first");
