@@ -3,6 +3,7 @@
 #[cfg(feature = "aws")]
 pub mod aws;
 pub mod ec2;
+mod reservation;
 pub mod sim;
 
 use std::collections::BTreeMap;

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{CapacityReservation, CapacityReservationType};
 use futures::FutureExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::cache::{BRIEFLY, Cache};
 use super::error::{During, unless};
 use super::instances::timestamp;
 use super::tags::{filter, term_filters};
 use crate::api::{CapacityReservationSelectorTerm, CapacityReservationStatus};
-use crate::cloud::CloudError;
+use crate::cloud::{CloudError, reservation::status};
 use crate::model::{Reservation, Timestamp};
 
 /// As planning sees it, and as the class's status lists it.
@@ -72,17 +71,7 @@ fn read(listed: &CapacityReservation, now: Timestamp) -> Option<Selected> {
         ends: listed.end_date().and_then(timestamp),
     };
     let criteria = listed.instance_match_criteria().map_or("open", |criteria| criteria.as_str());
-    let status = CapacityReservationStatus {
-        id: reservation.id.clone(),
-        availability_zone: reservation.zone.clone(),
-        instance_type: reservation.instance_type.clone(),
-        owner_id: listed.owner_id().unwrap_or_default().to_owned(),
-        instance_match_criteria: criteria.to_owned(),
-        end_time: reservation.ends.map(Time),
-        interruptible: reservation.is_interruptible.then_some(true),
-        reservation_type: Some(reservation.kind().to_owned()),
-        state: Some(if reservation.takes_launches(now) { "active" } else { "expiring" }.to_owned()),
-    };
+    let status = status(&reservation, listed.owner_id().unwrap_or_default(), criteria, now);
     (reservation.ends.is_none_or(|ends| now < ends) && ["open", "targeted"].contains(&criteria))
         .then_some((reservation, status))
 }

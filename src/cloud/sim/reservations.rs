@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
 use crate::{
     api::CapacityReservationStatus,
-    cloud::{LaunchRequest, Refusal},
-    model::{CapacityType, Catalog, OutageKind, OutageScope, Reservation, Timestamp, keys},
+    cloud::{LaunchRequest, Refusal, reservation::status},
+    model::{CapacityType, Catalog, OutageKind, OutageScope, Timestamp, keys},
 };
 
 /// `taken` has the reservation of each instance that is in one.
@@ -44,16 +42,5 @@ pub(crate) fn refusal(left: &Catalog, request: &LaunchRequest) -> Option<Refusal
 }
 
 pub(crate) fn statuses(catalog: &Catalog, now: Timestamp) -> Vec<CapacityReservationStatus> {
-    let status = |one: &Reservation| CapacityReservationStatus {
-        id: one.id.clone(),
-        availability_zone: one.zone.clone(),
-        instance_type: one.instance_type.clone(),
-        owner_id: "0".repeat(12),
-        instance_match_criteria: "targeted".to_owned(),
-        end_time: one.ends.map(Time),
-        interruptible: one.is_interruptible.then_some(true),
-        reservation_type: Some(one.kind().to_owned()),
-        state: Some(if one.takes_launches(now) { "active" } else { "expiring" }.to_owned()),
-    };
-    catalog.reservations.iter().map(status).collect()
+    catalog.reservations.iter().map(|one| status(one, "000000000000", "targeted", now)).collect()
 }
