@@ -41,6 +41,8 @@ ADDED_LATER = {
 }
 ERROR_CODES = {"ec2": "UnauthorizedOperation", "iam": "AccessDenied", "sts": "AccessDenied"}
 TAGS_AFTER_LAUNCH = {"Name", "karpenter.sh/nodeclaim", CLUSTER_NAME_TAG}
+# The access key id of a person at a terminal, whom the controller's policy does not bind.
+OPERATOR_KEY = "operator"
 ANY = object()
 
 
@@ -89,6 +91,8 @@ class Policy:
         }
 
     def check(self, call):
+        if call.signer[0] == OPERATOR_KEY:
+            return
         action = f"{call.service}:{call.action}"
         if call.action in self.faults.denied or action in self.faults.denied:
             raise refusal(Denial, call, "because no identity-based policy allows the action")

@@ -292,6 +292,15 @@ class BasicsTest(Case):
         iam.remove_role_from_instance_profile(**name, RoleName="node-role")
         iam.delete_instance_profile(**name)
 
+    def test_only_the_operator_may_send_a_message(self):
+        sqs = self.aws.sqs
+        url = sqs.get_queue_url(QueueName="demo")["QueueUrl"]
+        self.refuses("AccessDeniedException", sqs.send_message, QueueUrl=url, MessageBody="refused")
+        self.aws.client("sqs", ("operator", "test")).send_message(QueueUrl=url, MessageBody="sent")
+        (message,) = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
+        self.assertEqual(message["Body"], "sent")
+        sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+
     def test_the_cluster_and_its_queue(self):
         cluster = self.aws.eks.describe_cluster(name="demo")["cluster"]
         self.assertEqual(cluster["kubernetesNetworkConfig"]["serviceIpv4Cidr"], "10.96.0.0/16")
