@@ -9,7 +9,8 @@ use crate::harness::{PATIENCE, condition, documents, eventually, eventually_eq, 
 
 #[test]
 fn every_family_joins_and_a_class_says_what_is_wrong_and_cleans_up() {
-    let site = Site::start();
+    // So that the class's profiles are found by a listing.
+    let site = Site::with_current_policy();
     let _controller = site.controller(&[]);
     a_denied_dry_run_shows_until_it_is_allowed(&site);
     unsupported_fields_are_named(&site);

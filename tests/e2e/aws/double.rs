@@ -1,6 +1,7 @@
 //! A running double, and its control API.
 
 use std::{
+    env,
     io::{BufRead, BufReader},
     process::{Child, Stdio},
 };
@@ -20,8 +21,10 @@ pub struct Double {
 }
 
 impl Double {
+    /// It has Karpenter 1.0's IAM policy, unless the option `--policy` or else `DOUBLE_POLICY` names another.
     pub fn start(cluster: &Cluster, options: &[&str]) -> Self {
         let mut command = tool("moto-python");
+        command.env("DOUBLE_POLICY", env::var("DOUBLE_POLICY").unwrap_or_else(|_| "oldest".to_owned()));
         command.arg(repository("tests/aws_double/main.py")).args(["--cluster", CLUSTER]).args(options);
         command.arg("--kubeconfig").arg(cluster.path("kubeconfig")).env("TMPDIR", cluster.path(""));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("the double starts");

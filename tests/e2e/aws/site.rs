@@ -25,6 +25,11 @@ impl Site {
         Self::with(&[])
     }
 
+    /// For what needs a right that Karpenter 1.0's IAM policy lacks.
+    pub fn with_current_policy() -> Self {
+        Self::with(&["--policy", "current"])
+    }
+
     /// With these options of the double.
     pub fn with(options: &[&str]) -> Self {
         let cluster = Cluster::start();
