@@ -1,5 +1,9 @@
 //! Reservations, status checks, zonal shifts, placement, the older families and further kubelet fields.
 
+mod hardware;
+mod placement;
+mod reservations;
+
 use serde_json::{Value, json};
 
 use super::site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, pod_for_pool, pool};
@@ -19,6 +23,7 @@ fn nodes_follow_reservations_status_checks_and_zonal_shifts() {
     a_reservation_is_filled_exactly_and_its_nodes_outlive_it(&site);
     a_failed_status_check_replaces_the_node(&site);
     nothing_is_launched_in_a_shifted_zone(&site);
+    a_scheduled_event_replaces_the_node(&site);
 }
 
 fn a_reservation_is_filled_exactly_and_its_nodes_outlive_it(site: &Site) {
@@ -46,12 +51,18 @@ fn a_reservation_is_filled_exactly_and_its_nodes_outlive_it(site: &Site) {
     site.assert_paired(3);
 }
 
+#[track_caller]
+fn await_gone(site: &Site, instance: &Value) {
+    eventually("the instance and its pods have gone", PATIENCE, || {
+        let is_elsewhere = |pod: &Value| pod["spec"]["nodeName"] != instance["nodeName"];
+        !site.aws.runs(instance) && site.cluster.list("Pod").iter().all(is_elsewhere)
+    });
+}
+
 fn a_failed_status_check_replaces_the_node(site: &Site) {
     let sick = site.host_of("web");
     site.aws.post("status", json!({ "id": sick["id"], "system": "impaired", "sinceSeconds": 3600 }));
-    eventually("the instance and its pod have gone", PATIENCE, || {
-        !site.aws.runs(&sick) && site.cluster.list("Pod").iter().all(|pod| pod["spec"]["nodeName"] != sick["nodeName"])
-    });
+    await_gone(site, &sick);
     site.await_running("web", 3);
     eventually("an event gives the cause", PATIENCE, || {
         site.cluster.events("Node", text(&sick["nodeName"])).iter().any(|event| event["reason"] == "InstanceUnhealthy")
@@ -77,6 +88,41 @@ fn nothing_is_launched_in_a_shifted_zone(site: &Site) {
     site.await_running("pinned", 1);
 }
 
+/// The controller has no queue, so only its polls can tell it.
+fn a_scheduled_event_replaces_the_node(site: &Site) {
+    let (retiring, before) = (site.host_of("web"), site.aws.instances().len());
+    site.aws.post("status", json!({ "id": retiring["id"], "event": "instance-retirement" }));
+    await_gone(site, &retiring);
+    site.await_running("web", 4);
+    eventually("an event gives the cause", PATIENCE, || {
+        site.cluster.has_event("Node", text(&retiring["nodeName"]), "its instance is scheduled for maintenance")
+    });
+    assert_eq!(site.aws.instances().len(), before + 1, "one replacement");
+    site.assert_paired(5);
+}
+
+/// The instances that were ever launched for a pool.
+fn instances_of(site: &Site, pool: &str) -> Vec<Value> {
+    site.aws.instances().into_iter().filter(|instance| instance["tags"][POOL_LABEL] == pool).collect()
+}
+
+/// Those of the first pod of `app`.
+#[track_caller]
+fn claim_and_node(site: &Site, app: &str) -> [Value; 2] {
+    let instance = site.host_of(app);
+    let mut claims = site.cluster.list("NodeClaim").into_iter();
+    let claim = claims.find(|claim| claim["status"]["providerID"] == instance["providerId"]);
+    [claim.expect("the instance has a claim"), site.cluster.get("Node", text(&instance["nodeName"]))]
+}
+
+/// Spares a test the timers that count from a launch.
+fn backdate_launch(site: &Site, claim: &str) {
+    let mut conditions = site.cluster.get("NodeClaim", claim)["status"]["conditions"].take();
+    let launched = conditions.as_array_mut().unwrap().iter_mut().find(|one| one["type"] == "Launched").unwrap();
+    launched["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
+    site.cluster.patch_status("NodeClaim", claim, json!({ "conditions": conditions }));
+}
+
 /// A class and a pool of one name. Its nodes are never disrupted.
 fn class_and_pool(name: &str, spec: Value) -> [Value; 2] {
     let own = json!({
@@ -97,10 +143,7 @@ fn nodes_get_their_family_kubelet_fields_and_placement_and_drift_when_their_type
     assert!(controller.stop().success());
     site.aws.post("withdraw-type", json!({ "instanceType": instance["instanceType"] }));
     let claim = || site.cluster.get("NodeClaim", claim_name(&instance));
-    let mut conditions = claim()["status"]["conditions"].clone();
-    let launched = conditions.as_array_mut().unwrap().iter_mut().find(|one| one["type"] == "Launched").unwrap();
-    launched["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
-    site.cluster.patch_status("NodeClaim", claim_name(&instance), json!({ "conditions": conditions }));
+    backdate_launch(&site, claim_name(&instance));
     let _successor = site.controller(&[]);
     eventually_eq("the reason of Drifted", PATIENCE, "InstanceTypeNotFound", || {
         condition(&claim(), "Drifted")["reason"].clone()
@@ -112,7 +155,15 @@ fn nodes_get_their_family_kubelet_fields_and_placement_and_drift_when_their_type
 fn al2_and_windows_nodes_join(site: &Site) {
     let families = [
         ("al2", "linux", "#!/bin/sh\necho mine\n", "amazon-eks-node-1.", "/etc/eks/bootstrap.sh"),
+        ("windows2019", "windows", "echo mine", "Windows_Server-2019-", "Start-EKSBootstrap.ps1"),
         ("windows2022", "windows", "echo mine", "Windows_Server-2022-", "Start-EKSBootstrap.ps1"),
+        (
+            "windows2025",
+            "windows",
+            "<powershell>echo mine</powershell>",
+            "Windows_Server-2025-",
+            "Start-EKSBootstrap.ps1",
+        ),
     ];
     for (name, os, user_data, ..) in families {
         let spec = json!({ "amiSelectorTerms": [{ "alias": format!("{name}@latest") }], "userData": user_data });
@@ -127,8 +178,18 @@ fn al2_and_windows_nodes_join(site: &Site) {
         let user_data = text(&instance["userData"]);
         assert!(user_data.contains("echo mine") && user_data.contains(bootstrap), "{user_data}");
     }
-    let claim = site.cluster.get("NodeClaim", claim_name(&site.host_of("windows2022")));
-    assert_eq!(claim["metadata"]["labels"]["node.kubernetes.io/windows-build"], "10.0.20348");
+    // AL2 has as many pods as its 3 interfaces of 10 addresses allow.
+    for (name, build, pods) in [
+        ("al2", None, "29"),
+        ("windows2019", Some("10.0.17763"), "110"),
+        ("windows2022", Some("10.0.20348"), "110"),
+        ("windows2025", Some("10.0.26100"), "110"),
+    ] {
+        for object in claim_and_node(site, name) {
+            assert_eq!(object["metadata"]["labels"]["node.kubernetes.io/windows-build"].as_str(), build, "{object}");
+            assert_eq!(object["status"]["capacity"]["pods"], pods, "{object}");
+        }
+    }
 }
 
 fn dedicated_nodes_are_placed_in_partitions(site: &Site) {
@@ -163,8 +224,8 @@ fn kubelet_fields_and_expressions_reach_the_node(site: &Site) -> Value {
     let instance = site.host_of("tuned");
     let user_data = text(&instance["userData"]);
     assert!(user_data.contains("serializeImagePulls") && user_data.contains("320Mi"), "{user_data}");
-    for (kind, name) in [("NodeClaim", claim_name(&instance)), ("Node", text(&instance["nodeName"]))] {
-        assert_eq!(site.cluster.get(kind, name)["status"]["capacity"]["pods"], "20", "the pods of the {kind}");
+    for object in claim_and_node(site, "tuned") {
+        assert_eq!(object["status"]["capacity"]["pods"], "20", "{object}");
     }
     instance
 }
