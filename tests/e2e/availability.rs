@@ -1,6 +1,6 @@
 //! Two replicas never act at once, and no outage causes a double launch or a wrong deletion.
 
-mod etcd;
+pub mod etcd;
 
 use std::{
     thread,

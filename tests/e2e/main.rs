@@ -17,4 +17,5 @@ mod observe;
 mod provisioning;
 mod takeover;
 mod telemetry;
+mod tolerations;
 mod why;
