@@ -1,5 +1,7 @@
 //! Dynamic resource allocation, with the real kube-scheduler allocating from the ResourceSlices of `sim`.
 
+mod drivers;
+
 use std::{fs, time::Duration};
 
 use serde_json::{Value, json};
