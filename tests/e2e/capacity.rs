@@ -32,7 +32,7 @@ fn place(cluster: &Cluster, pod: Value) -> String {
 }
 
 #[test]
-fn default_spreads_count_and_a_static_pool_is_scaled_and_repaired() {
+fn default_spreads_count_and_static_pools_are_scaled_repaired_and_rolled() {
     let cluster = Cluster::start();
     cluster.apply_all([class("default"), medium_pool("spread", ""), deployment("web", 3, "1", &on("spread"))]);
     // This kube-scheduler has no such default, so the pods must be planned before any node is there.
@@ -53,6 +53,15 @@ fn default_spreads_count_and_a_static_pool_is_scaled_and_repaired() {
     added.retain(|node| *node != first);
     one_unhealthy_node_is_replaced_but_not_two(&cluster, &added[0], &added[1]);
     assert_eq!(scale_pool(&cluster, 1), [first], "the protected node stays");
+    a_static_pool_rolls_at_its_node_limit(&cluster);
+}
+
+fn a_static_pool_rolls_at_its_node_limit(cluster: &Cluster) {
+    cluster.apply(medium_pool("capped", "{replicas: 1, limits: {nodes: 1}}"));
+    let old = cluster.await_nodes("capped", 1).remove(0);
+    cluster.patch("NodePool", "capped", "spec: {template: {metadata: {labels: {release: next}}}}");
+    eventually("the drifted node is gone", PATIENCE, || cluster.get("Node", &old).is_null());
+    assert_eq!(label(cluster, &cluster.await_nodes("capped", 1)[0], "release"), "next");
 }
 
 fn scale_pool(cluster: &Cluster, replicas: usize) -> Vec<String> {
@@ -89,11 +98,14 @@ fn one_unhealthy_node_is_replaced_but_not_two(cluster: &Cluster, one: &str, othe
 #[test]
 fn overlays_buffers_and_commitments_change_what_is_launched() {
     let cluster = Cluster::start();
-    let _controller = cluster.controller().brisk().env("FEATURE_GATES", GATES).start();
+    let controller = cluster.controller().brisk().env("FEATURE_GATES", GATES).start();
     cluster.apply(class("default"));
     overlays_apply_to_their_pool_alone(&cluster);
     a_buffer_refills_up_to_the_limit(&cluster);
     a_commitment_is_used_up_before_spot(&cluster);
+    // Karpenter's dashboards watch these queues.
+    controller.await_metric("karpenter_scheduler_queue_depth", &[("controller", "provisioner")], 0.0);
+    controller.await_metric("workqueue_depth", &[], 0.0);
 }
 
 fn team_pool(team: &str) -> Value {
