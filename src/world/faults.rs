@@ -194,7 +194,7 @@ impl World {
             Fault::SpotNotice { node } | Fault::InstanceDies { node } => {
                 let warns = matches!(fault, Fault::SpotNotice { .. });
                 let name = self.victim(node, warns);
-                if self.fleet.machines.get(&name).is_some_and(|machine| machine.ending.is_none()) {
+                if self.fleet.machines.get(&name).is_some_and(|machine| !machine.is_doomed && !machine.is_ending(now)) {
                     self.take_back(&name, warns);
                 }
             }

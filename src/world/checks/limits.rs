@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
-use super::{HINDSIGHT, REASONS};
+use super::{HINDSIGHT, REASONS, overlays::OVERLAYS};
 use crate::world::json::annotation;
 use crate::{
     model::{InstanceType, Timestamp, keys},
@@ -14,7 +14,7 @@ use crate::{
         World,
         api::{CLAIMS, NODES, POOLS},
         cloud::Machine,
-        json::{amounts, has_taint, is_deleted, name, text, time},
+        json::{amounts, has_taint, holds, is_deleted, name, text, time},
         kubernetes::selects,
     },
 };
@@ -43,10 +43,10 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn share_of(&self, instance_type: &InstanceType, price: Price) -> Quantity {
+    pub fn share_of(&self, instance_type: &InstanceType, price: impl FnOnce() -> Price) -> Quantity {
         match self.resource.as_str() {
             keys::NODES => Quantity::ONE,
-            keys::HOURLY_COST => price.as_quantity(),
+            keys::HOURLY_COST => price().as_quantity(),
             resource => instance_type.capacity.get(resource),
         }
     }
@@ -80,8 +80,22 @@ impl World {
 
     /// What every running instance takes of the limit, with no allowance.
     pub(super) fn usage(&self, limit: &Limit) -> Quantity {
-        let counted = self.fleet.running(self.now()).filter(|(_, machine)| selects(&limit.selector, &machine.labels));
-        counted.fold(Quantity::ZERO, |sum, (_, machine)| sum + limit.share_of(&machine.instance_type, machine.price))
+        self.fleet.running(self.now()).fold(Quantity::ZERO, |sum, (_, machine)| sum + self.taken_by(machine, limit))
+    }
+
+    fn taken_by(&self, machine: &Machine, limit: &Limit) -> Quantity {
+        if selects(&limit.selector, &machine.labels) {
+            limit.share_of(&machine.instance_type, || self.present_price(machine))
+        } else {
+            Quantity::ZERO
+        }
+    }
+
+    /// All that changes the bill without a launch: the overlays, and the nodes whose reservation has ended.
+    fn pricing(&self) -> Value {
+        let overlays = self.objects.of_kind(OVERLAYS).map(|overlay| json!([overlay["spec"], holds(overlay, "Ready")]));
+        let relabelled = self.fleet.running(self.now()).filter(|(_, machine)| self.is_relabelled(machine));
+        overlays.chain(relabelled.map(|(node, _)| json!(node))).collect()
     }
 
     /// `launched` names a machine that has started just now.
@@ -124,8 +138,9 @@ impl World {
             let is_from_the_start = self.clock.since(self.start).as_secs() == 0 && self.fleet.adopted == 0;
             let new =
                 Enforced { limit: limit.amount, since: now, tolerated: is_from_the_start.then_some(limit.amount) };
-            // With another selector it is another limit.
-            let key = format!("{id} {}", limit.selector);
+            // With another selector, or at other prices, it is another limit.
+            let pricing = if limit.resource == keys::HOURLY_COST { self.pricing() } else { Value::Null };
+            let key = format!("{id} {} {pricing}", limit.selector);
             let mut enforced = earlier.limits.remove(&key).unwrap_or(new);
             if enforced.limit != limit.amount {
                 enforced = Enforced {
@@ -139,17 +154,12 @@ impl World {
                 enforced.tolerated = Some(limit.amount);
             }
 
-            let share = |machine: &Machine| {
-                if selects(&limit.selector, &machine.labels) {
-                    limit.share_of(&machine.instance_type, machine.price)
-                } else {
-                    Quantity::ZERO
-                }
-            };
+            let share = |machine: &Machine| self.taken_by(machine, limit);
             leaving.sort_by_key(|machine| Reverse(share(machine)));
             let mut allowances = history.allowances.clone();
             let counted = leaving.iter().fold(all, |sum, machine| {
                 let is_excused = machine.is_doomed
+                    || self.is_block_ending(machine)
                     || claim_of(machine).is_none()
                     || allowances.get_mut(pool_of(machine)).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
                 if is_excused { sum - share(machine) } else { sum }

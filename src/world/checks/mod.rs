@@ -1,10 +1,15 @@
 //! The promises, checked against what the world really holds. Nothing here asks the controller's code what is right.
 
 mod limits;
+mod offers;
+mod overlays;
 mod policies;
+mod repair;
+mod reservations;
 mod rest;
 mod rolls;
 mod safety;
+mod static_pools;
 mod truth;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,6 +60,7 @@ impl World {
                 self.ledger.batches.entry(batch.to_owned()).or_default().insert(key.name.clone());
             }
             self.note_owner(claim);
+            self.check_block(claim);
         }
         let superseded = match (key.plural, old) {
             (POOLS, Some(old)) if new.is_none_or(|new| new["spec"] != old["spec"]) => Some(Arc::new(old.clone())),

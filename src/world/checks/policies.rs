@@ -90,10 +90,13 @@ impl World {
         specs.filter(|spec| spec["nodePoolSelector"].is_null() || selects(&spec["nodePoolSelector"], &own)).collect()
     }
 
+    pub(super) fn is_pool_paused(&self, pool: &str) -> bool {
+        self.policies_at(pool, self.now()).iter().any(|spec| time(&spec["pausedUntil"]) > Some(self.now()))
+    }
+
     fn is_paused(&self, claim: &Value) -> bool {
-        let policies = self.policies_at(label(claim, keys::NODE_POOL), self.now());
-        matches!(cause(claim).as_str(), "empty" | "underutilized" | "drifted" | "expired")
-            && policies.iter().any(|spec| time(&spec["pausedUntil"]) > Some(self.now()))
+        matches!(cause(claim).as_str(), "empty" | "underutilized" | "drifted" | "expired" | "scaled_down")
+            && self.is_pool_paused(label(claim, keys::NODE_POOL))
     }
 
     fn siblings<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> {

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     cloud::sim::class,
-    model::{InstanceType, Offering, keys},
+    model::keys,
     world::{
         World,
-        agenda::Key,
-        api::{CLAIMS, NODES, PODS, POOLS},
-        json::{annotation, condition, entries, has_taint, holds, is_deleted, items, labels, name, text, time},
-        kubernetes::{Pod, Site, meets, selects},
+        api::{CLAIMS, NODES, POOLS},
+        json::{annotation, condition, entries, has_taint, holds, is_deleted, name, text, time},
+        kubernetes::Pod,
     },
 };
 
@@ -98,6 +97,8 @@ impl World {
                     .map(|pool| format!("{pod} waits, though nodepool {pool} could run it")),
             );
         }
+        found.extend(self.missed_replicas());
+        found.extend(self.outlived_reservations());
         found
     }
 
@@ -136,56 +137,15 @@ impl World {
 
     /// Tries the pod on an empty node of every offering of every pool.
     pub(super) fn prospects(&self, pod: &Pod) -> Prospects {
-        let (limits, mut prospects) = (self.limits(), Prospects::default());
-        let room: Vec<_> = limits.iter().map(|limit| limit.amount - self.usage(limit)).collect();
-        let has_class = |pool: &&Arc<Value>| {
-            self.objects
-                .named("ec2nodeclasses", text(&pool["spec"]["template"]["spec"]["nodeClassRef"]["name"]))
-                .is_some_and(|class| !is_deleted(class))
-        };
-        let (mut offers, catalog) = (Vec::new(), self.stocked());
-        let catalog = if catalog.reservations.is_empty() {
-            catalog
-        } else {
-            Arc::new(catalog.with_reservations(|one| one.available > 0 && one.takes_launches(self.now())))
-        };
-        for pool in self.objects.of_kind(POOLS).filter(has_class).filter(|pool| pool["spec"]["replicas"].is_null()) {
-            for instance_type in &catalog.instance_types {
-                offers.extend(instance_type.offerings.iter().filter_map(|offering| {
-                    Some((instance_type, offering, self.new_site(pool, instance_type, offering)?))
-                }));
-            }
-        }
+        let (catalog, room, mut prospects) = (self.launchable(), self.room(), Prospects::default());
+        let growing = self.objects.of_kind(POOLS).filter(|pool| pool["spec"]["replicas"].is_null());
+        let offers: Vec<_> = growing.flat_map(|pool| self.offers(pool, &catalog)).collect();
         // A spread counts every domain in which a node could be launched.
-        let sites: Vec<_> = offers.iter().map(|(.., site)| site.clone()).collect();
-        for ((instance_type, offering, site), fits) in offers.iter().zip(self.would_bind(pod, &sites)) {
-            let mut counting = limits.iter().zip(&room).filter(|(limit, _)| selects(&limit.selector, &site.labels));
-            let is_within = counting.all(|(limit, room)| {
-                let share = limit.share_of(instance_type, offering.price);
-                share <= *room || share == Default::default()
-            });
-            let pools = if is_within { &mut prospects.open } else { &mut prospects.limited };
-            pools.extend(site.labels.get(keys::NODE_POOL).filter(|_| fits).cloned());
+        let sites: Vec<_> = offers.iter().map(|offer| offer.site.clone()).collect();
+        for (offer, fits) in offers.iter().zip(self.would_bind(pod, &sites)) {
+            let pools = if offer.is_within(&room) { &mut prospects.open } else { &mut prospects.limited };
+            pools.extend(offer.site.labels.get(keys::NODE_POOL).filter(|_| fits).cloned());
         }
         prospects
-    }
-
-    /// `None` if the pool does not allow the offering.
-    fn new_site(&self, pool: &Value, instance_type: &InstanceType, offering: &Offering) -> Option<Site> {
-        let template = &pool["spec"]["template"];
-        let mut own = labels(&template["metadata"]["labels"]);
-        own.extend(self.catalog.labels_of(instance_type, &offering.zone, offering.capacity_type));
-        own.extend(
-            [(keys::NODE_POOL, name(pool)), (keys::HOSTNAME, "new")]
-                .map(|(key, value)| (key.to_owned(), value.to_owned())),
-        );
-        let mut requirements = items(&template["spec"]["requirements"]).iter();
-        requirements.all(|one| meets(one, own.get(text(&one["key"])).map(String::as_str))).then_some(())?;
-        let node = Some(Arc::new(json!({ "spec": { "taints": template["spec"]["taints"] } })));
-        let mut site = Site { node, labels: own, allocatable: instance_type.allocatable.clone(), ..Site::default() };
-        for (number, daemon) in self.daemons_for(&site).into_iter().enumerate() {
-            site.add(&Arc::new(Pod::read(&Key::new(PODS, "", &number.to_string()), &Arc::new(daemon))));
-        }
-        Some(site)
     }
 }

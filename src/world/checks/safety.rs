@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::repair::is_written_off;
 use crate::{
     model::{Timestamp, keys},
     units::duration::parse_duration,
@@ -61,6 +62,7 @@ impl World {
         {
             self.violate(format!("nodeclaim {claim} has a second instance, {node}"));
         }
+        self.check_reserved_launch(node);
         self.check_limits(Some(node));
     }
 
@@ -117,6 +119,10 @@ impl World {
             return;
         }
         self.check_removal_against_policies(key, object);
+        if key.plural == CLAIMS && !is_deleted(object) {
+            self.check_static_removal(object);
+            self.check_repair(object);
+        }
         if key.plural == PODS && !self.has_deadline(text(&object["spec"]["nodeName"])) && !self.is_unwanted_stray(key) {
             self.violate(format!("pod {}/{} is deleted past its PodDisruptionBudgets", key.namespace, key.name));
         }
@@ -128,7 +134,9 @@ impl World {
         let is_going = |claim: &Value| {
             is_deleted(claim)
                 && move_reason(claim, now).is_some()
-                && self.machine_of(claim).is_some_and(|machine| !machine.is_ending(now))
+                && self
+                    .machine_of(claim)
+                    .is_some_and(|machine| !machine.is_ending(now) && !is_written_off(machine, now))
         };
         let (going, budget) =
             (self.claims_of(pool).filter(|claim| is_going(claim)).count() + 1, self.budget(pool, &[reason]));

@@ -18,7 +18,7 @@ use super::{
 use crate::cloud::sim::reservations;
 use crate::cloud::{FleetRequest, Health};
 use crate::model::devices::Driver;
-use crate::model::{Ailment, CapacityType, Catalog};
+use crate::model::{Ailment, CapacityType, Catalog, Reservation};
 use crate::{
     api::SubnetStatus, cloud, cloud::Choice, cloud::Instance, cloud::LaunchRequest, cloud::Notice, cloud::NoticeKind,
     cloud::Refusal, cloud::Termination, cloud::sim::class, model::InstanceType, model::Labels, model::OutageKind,
@@ -35,6 +35,8 @@ const INVISIBLE: std::ops::Range<u64> = 0..4_000;
 const LARGEST_FLEET: usize = 8;
 const SHUTDOWN: Duration = Duration::from_secs(45);
 const SPOT_WARNING: Duration = Duration::from_secs(120);
+/// How long before a capacity block ends the cloud takes its instances.
+const BLOCK_RECLAIM: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone)]
 pub struct Machine {
@@ -130,7 +132,7 @@ impl Fleet {
     }
 }
 
-fn node_name(provider_id: &str) -> &str {
+pub fn node_name(provider_id: &str) -> &str {
     provider_id.rsplit('/').next().unwrap_or_default()
 }
 
@@ -147,6 +149,17 @@ impl World {
             held.filter_map(|machine| Some(machine.labels.get(keys::RESERVATION_ID)?.as_str())),
             self.now(),
         )
+    }
+
+    /// That of a launch or a machine with these labels, as it was at the start.
+    pub(super) fn reservation_of(&self, labels: &Labels) -> Option<&Reservation> {
+        let id = labels.get(keys::RESERVATION_ID)?;
+        self.catalog.reservations.iter().find(|one| one.id == *id)
+    }
+
+    /// When the cloud takes a machine with these labels, if it is in a capacity block.
+    pub(super) fn reclaim_time(&self, labels: &Labels) -> Option<Timestamp> {
+        self.reservation_of(labels).filter(|one| one.is_block)?.ends?.checked_sub(BLOCK_RECLAIM).ok()
     }
 
     /// Notes which instance of its batch a claim has taken.
@@ -184,6 +197,7 @@ impl World {
         while let Some(choice) = choice.filter(|_| instances.len() < *count) {
             let is_reserved = request.capacity_type == CapacityType::Reserved;
             if let Some(refusal) = is_reserved.then(|| reservations::refusal(&self.stocked(), request)).flatten() {
+                self.check_refused_place(&request.labels);
                 refusals.push(refusal);
                 break;
             }
@@ -230,6 +244,7 @@ impl World {
             ready: now + boot + network,
             agents: now + boot + network + agents,
             drivers: class::drivers(&request.class),
+            ending: self.reclaim_time(&labels).map(|at| at.max(now)),
             ..Machine::running(instance.clone(), instance_type.clone(), *price, labels)
         };
         self.fleet.machines.insert(name.clone(), Arc::new(machine));
