@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{CONSOLIDATES, EVICTED, annotated, drifted, in_pool, node_labels, node_names};
+use super::{BEGINS, CONSOLIDATES, EVICTED, UNSCHEDULABLE, annotated, drifted, in_pool, node_labels, node_names};
 use crate::{
     catalog::{PLAIN, VARIED},
-    manifests::{self, class, deployment, medium_pool, merged, pool},
-    script::Script,
+    manifests::{self, capacity_limit, class, deployment, medium_pool, merged, pool},
+    script::{Outcome, Script},
 };
 
 const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
@@ -92,6 +92,73 @@ fn a_static_pool_gives_up_unprotected_nodes_first() {
     let outcome = script.at(300).apply(medium_pool("main", "replicas: 2")).settled().clean();
     assert_eq!((outcome.all("Node").len(), outcome.0.launches), (2, 3));
     assert_eq!((outcome.times(&[EVICTED, "web"]).len(), outcome.0.evictions), (1, 1));
+}
+
+/// The status and reason of a condition of the pool `fixed`.
+fn standing<'a>(outcome: &'a Outcome, condition: &str) -> [&'a str; 2] {
+    let conditions = outcome.get("NodePool", "fixed")["status"]["conditions"].as_array().unwrap();
+    let found = conditions.iter().find(|one| one["type"] == condition).unwrap();
+    ["status", "reason"].map(|field| found[field].as_str().unwrap())
+}
+
+#[test]
+fn a_static_pool_launches_its_replicas_with_as_many_types_as_min_values_asks() {
+    let types = "node.kubernetes.io/instance-type";
+    let asking = |count: usize, cpu_limit: usize| {
+        let mut script = Script::new(&VARIED);
+        script
+            .options
+            .flags
+            .extend(["--feature-gates=StaticCapacity=true", "--min-values-policy=Strict"].map(str::to_owned));
+        let mut fixed = pool("fixed", "replicas: 2");
+        let requirements = fixed["spec"]["template"]["spec"]["requirements"].as_array_mut().unwrap();
+        requirements.push(json!({ "key": types, "operator": "Exists", "minValues": count }));
+        // Neither a pod that is seated on a replica nor a limit may narrow its claim below that.
+        script.apply(capacity_limit("cap", &format!("limits: {{cpu: {cpu_limit}}}")));
+        script.apply(fixed).apply(deployment("web", 2, "1", "")).settled().clean()
+    };
+    for cpu_limit in [100, 20] {
+        let outcome = asking(6, cpu_limit);
+        assert_eq!((outcome.all("NodeClaim").len(), outcome.0.launches, outcome.0.unplaced_pods), (2, 2, 0));
+        for claim in outcome.all("NodeClaim") {
+            let requirements = claim["spec"]["requirements"].as_array().unwrap();
+            let listed = requirements.iter().find(|one| one["key"] == types && one["operator"] == "In").unwrap();
+            assert!(listed["values"].as_array().unwrap().len() >= 6, "{listed}");
+            assert_ne!(claim["metadata"]["annotations"]["karpenter.sh/nodeclaim-min-values-relaxed"], "true");
+        }
+    }
+    // The catalog has 11 types.
+    let outcome = asking(12, 100);
+    assert_eq!((outcome.0.launches, standing(&outcome, "ReplicasMet")), (0, ["False", "MinValuesUnmet"]));
+}
+
+#[test]
+fn moves_beside_a_static_pool_never_place_or_report_its_stand_in_pod() {
+    let mut script = Script::new(&VARIED);
+    script.options.flags.push("--feature-gates=StaticCapacity=true".to_owned());
+    // Its limit keeps it one short, so that every plan has a stand-in with no node.
+    let spec = "{replicas: 3, limits: {nodes: 2}, template: {spec: {taints: [{key: team, effect: NoSchedule}]}}}";
+    script.apply(pool("fixed", spec)).apply(pool("main", CONSOLIDATES)).apply(deployment("web", 4, "1500m", ""));
+    script.at(300).apply(drifted(pool("fixed", spec))).scale("Deployment", "web", 1);
+
+    let (during, after) = (script.until(345).clean(), script.settled().clean());
+    for outcome in [&during, &after] {
+        assert!(outcome.times(&["could not schedule pod"]).iter().all(|second| *second < 5.0));
+        assert_eq!((outcome.times(&["pod=/"]).len(), outcome.metric(UNSCHEDULABLE, "")), (0, 0.0));
+        assert_eq!(outcome.get("NodePool", "fixed")["status"]["blockedPods"], 0);
+        assert_ne!(standing(outcome, "LimitsExceeded")[1], "PodsBlocked");
+        for line in ["created nodeclaim", BEGINS] {
+            assert_eq!(outcome.times(&[line, "nodepool=fixed"]), outcome.times(&[line, "nodepool=fixed", "pods=0"]));
+        }
+    }
+    assert_eq!(during.times(&[BEGINS]).len(), 2);
+    assert_eq!(after.times(&[BEGINS, "nodepool=fixed", "reason=drifted"]).len(), 2);
+    assert_eq!(after.times(&[BEGINS, "nodepool=main", "reason=underutilized", "pods=1"]).len(), 1);
+    assert_eq!(
+        (node_labels(&after, "release"), standing(&after, "ReplicasMet")[0]),
+        (vec!["", "next", "next"], "False")
+    );
+    assert_eq!((after.all("Pod").len(), after.0.launches, after.0.evictions), (1, 6, 1));
 }
 
 #[test]
