@@ -9,7 +9,7 @@ use crate::{
     script::Script,
 };
 
-const LIFE: u32 = 1_800;
+pub const LIFE: u32 = 1_800;
 const STARTUP_TAINT: &str = "example.com/agent-not-ready";
 
 const BREAKS_PODS: &str = "sim.headroom.sh/breaks-pods";

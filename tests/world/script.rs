@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::manifests::{class, merged, policy};
 
 /// Of every replay, in Unix seconds: Monday 4 January 2027.
-const START: i64 = 1_799_020_800;
+pub const START: i64 = 1_799_020_800;
 const SHORT_TIMELINE: usize = 60;
 
 #[derive(Clone)]
@@ -91,7 +91,7 @@ impl Script {
     }
 }
 
-fn second_of(line: &Value) -> f64 {
+pub fn second_of(line: &Value) -> f64 {
     line["at"].as_f64().unwrap()
 }
 
