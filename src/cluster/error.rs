@@ -26,6 +26,12 @@ impl ApiError {
         }
     }
 
+    /// A namespace that is being deleted takes no eviction, and deletes its pods itself.
+    pub(crate) fn is_namespace_terminating(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::rejection::{rejection_message, rejection_name};
 use super::text;
-use crate::scheduling::Upkeep;
+use crate::scheduling::{Rejection, Upkeep};
 
 #[derive(Serialize)]
 pub(super) struct UpkeepJson<'a> {
@@ -53,6 +53,9 @@ pub fn upkeep_message(upkeep: &Upkeep) -> String {
             }
             Some((pool, rejection)) if upkeep.namespace.is_some() => {
                 format!("nodepool {pool}: {}", rejection_message(pool, rejection))
+            }
+            Some((_, Rejection::MinValuesUnmet { key, wanted, found })) => {
+                format!("its minValues asks for {wanted} values of {key}, but only {found} can be launched")
             }
             Some((pool, rejection)) => rejection_message(pool, rejection),
             None => "no node can be launched yet".to_owned(),

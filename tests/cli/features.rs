@@ -184,3 +184,19 @@ fn ordinary_pods_get_no_gpu_or_metal_while_another_type_will_do() {
         assert_eq!(plan["nodeClaims"][0]["instanceTypes"], json!([expected]));
     }
 }
+
+#[test]
+fn the_built_in_shapes_have_real_branch_interfaces_and_the_rarer_families() {
+    let types = |allowed: &str, replicas: usize, resource: &str| {
+        let pods = web(replicas, "").replace("cpu: 3", &format!("cpu: 100m, {resource}: 1"));
+        let plan = plan_built_in(&[&requiring(&open_pool(), "node.kubernetes.io/instance-type", allowed), &pods]);
+        count(&plan, "instanceType", allowed)
+    };
+    let eni = "vpc.amazonaws.com/pod-eni";
+    assert_eq!([types("m5.large", 9, eni), types("m5.large", 10, eni)], [1, 2]);
+    assert_eq!([types("m5.xlarge", 18, eni), types("m5.xlarge", 19, eni)], [1, 2]);
+    assert_eq!(types("g4ad.xlarge", 1, "amd.com/gpu"), 1);
+    for name in ["a1.large", "dl1.24xlarge", "p3.2xlarge", "f1.2xlarge"] {
+        assert_eq!(types(name, 1, "ephemeral-storage"), 1, "{name}");
+    }
+}

@@ -32,13 +32,16 @@ pub async fn definitions(client: &kube::Client) -> Vec<Finding> {
         Kind::CapacityLimit,
         Kind::DisruptionPolicy,
         Kind::Commitment,
+        Kind::NodeOverlay,
+        Kind::CapacityBuffer,
     ] {
         let (group, version) = kind.api_version().split_once('/').unwrap_or_default();
         let name = format!("{}.{group}", kind.plural());
         let definition = match within(TIMEOUT, api.get_opt(&name)).await {
             Ok(Some(definition)) => definition,
             Ok(None) => {
-                let severity = if kind.is_own() { Severity::Warning } else { Severity::Blocker };
+                let is_optional = kind.is_own() || matches!(kind, Kind::NodeOverlay | Kind::CapacityBuffer);
+                let severity = if is_optional { Severity::Warning } else { Severity::Blocker };
                 check.add(severity, format!("{name} is not installed, so there can be no {}", kind.name()), INSTALL);
                 continue;
             }

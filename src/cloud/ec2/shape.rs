@@ -227,7 +227,7 @@ mod tests {
 
     #[test]
     fn default_shapes_match_the_worked_examples() {
-        for (name, pods, capacity, cpu, memory, true_pod_enis, gpus, bottlerocket_memory) in [
+        for (name, pods, capacity, cpu, memory, pod_enis, gpus, bottlerocket_memory) in [
             ("m5.large", 29, 7577, 1930, 6903, 9, 0, 6012),
             ("c6g.xlarge", 58, 7518, 3920, 6525, 18, 0, 5953),
             ("m5dn.16xlarge", 737, 242_483, 63_770, 234_021, 107, 0, 240_918),
@@ -242,8 +242,7 @@ mod tests {
             assert_eq!(node.allocatable.get(keys::EPHEMERAL_STORAGE).units(), 17 << 30, "{name}");
             assert_eq!(node.allocatable.get("nvidia.com/gpu").units(), gpus, "{name}");
             assert!(!node.capacity.contains(EFA), "{name}");
-            let pod_enis = node.allocatable.get(keys::POD_ENI).units();
-            assert!(pod_enis <= true_pod_enis && (pod_enis > 0) == (true_pod_enis > 0), "{name}");
+            assert_eq!(node.allocatable.get(keys::POD_ENI).units(), pod_enis, "{name}");
 
             let fields = format!("{BOTTLEROCKET}, kubelet: {{maxPods: 110}}");
             assert_eq!(allocatable(name, &fields, keys::MEMORY), format!("{bottlerocket_memory}Mi"), "{name}");

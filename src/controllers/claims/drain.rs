@@ -154,6 +154,7 @@ async fn ask(env: &Env, node: &NodeRecord, pod: &Pod, grace: Option<u32>, remova
             }
             Answer::Leaving
         }
+        Err(error) if error.is_namespace_terminating() => Answer::Leaving,
         Err(error) => {
             if matches!(error.code(), Some(403 | 429)) {
                 env.store().cancel_eviction(pod);

@@ -166,7 +166,7 @@ fn reclaimed_offering(claim: &NodeClaim) -> Option<Refusal> {
             .filter(|bought| *bought == CapacityType::Reserved)
             .or(Some(CapacityType::Spot)),
     };
-    let (code, detail) = (Outage::RECLAIMED.to_owned(), "the cloud took such a spot instance back".to_owned());
+    let (code, detail) = (Outage::RECLAIMED.to_owned(), "the cloud took such an instance back".to_owned());
     Some(Refusal { kind: OutageKind::NoCapacity, scope, code, detail })
 }
 

@@ -17,7 +17,7 @@ const ZONE: &str = "us-east-1b";
 
 #[test]
 fn nodes_follow_reservations_status_checks_and_zonal_shifts() {
-    let site = Site::start();
+    let site = Site::with_current_policy();
     let _controller =
         site.controller(&[("HEALTH_INTERVAL", "1s"), ("DISRUPTION_INTERVAL", "500ms"), ("ENABLE_ZONAL_SHIFT", "true")]);
     a_reservation_is_filled_exactly_and_its_nodes_outlive_it(&site);
@@ -133,7 +133,7 @@ fn class_and_pool(name: &str, spec: Value) -> [Value; 2] {
 
 #[test]
 fn nodes_get_their_family_kubelet_fields_and_placement_and_drift_when_their_type_is_withdrawn() {
-    let site = Site::start();
+    let site = Site::with_current_policy();
     let mut controller = site.controller(&[]);
     al2_and_windows_nodes_join(&site);
     dedicated_nodes_are_placed_in_partitions(&site);

@@ -13,3 +13,4 @@ mod losses;
 mod main_job;
 mod refusals;
 mod site;
+mod smoke;

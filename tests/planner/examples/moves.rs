@@ -1,5 +1,7 @@
 //! Moves that would strand a pod are refused, and those that only look unsafe are made.
 
+use std::sync::Arc;
+
 use headroom::disruption::{self, Move, Options};
 use serde_json::{Value, json};
 
@@ -159,4 +161,23 @@ fn a_replacement_comes_from_the_heaviest_pool_that_saves() {
         bought(&oversized().pool("heavy", &format!("weight: 9, {}", only(kind))).running("web", "old", "1", ""))
     };
     assert_eq!([beside("m4").unwrap(), beside("m16").unwrap()], [["heavy/m4"], ["main/m2"]]);
+}
+
+#[test]
+fn no_pod_is_evicted_for_a_saving_that_rests_on_a_price_estimated_from_hardware() {
+    let bought_with = |rough: &[&str]| {
+        let cluster = Cluster::with_pool(&only("m2, m4, m8")).node("old", "main/m8/zone-a", "");
+        let mut snapshot = cluster.running("web", "old", "1", "").snapshot();
+        let catalog = Arc::make_mut(&mut Arc::make_mut(&mut snapshot.pools[0]).catalog);
+        catalog.priced_from_hardware = rough.iter().map(ToString::to_string).collect();
+        let moves = disruption::preview(&snapshot, &Options::default()).moves;
+        moves
+            .iter()
+            .flat_map(|found| &found.replacements)
+            .map(|node| node.instance_type.name.clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(bought_with(&[]), ["m2"]);
+    assert_eq!(bought_with(&["m2"]), ["m4"]);
+    assert_eq!(bought_with(&["m8"]), [""; 0]);
 }

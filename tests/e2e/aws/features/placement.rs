@@ -10,7 +10,7 @@ const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 #[test]
 fn a_cluster_group_keeps_to_one_zone_and_a_spread_group_to_seven_nodes_in_each() {
-    let site = Site::start();
+    let site = Site::with_current_policy();
     let controller = site.controller(&[]);
     a_cluster_group_keeps_to_its_first_zone(&site, &controller);
     a_spread_group_is_full_at_seven_in_a_zone(&site);

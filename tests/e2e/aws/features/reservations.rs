@@ -16,7 +16,7 @@ const NOTICE_SECONDS: u32 = 40 * 60;
 
 #[test]
 fn nodes_move_into_a_reservation_and_leave_one_that_is_reclaimed_and_a_block_that_ends() {
-    let site = Site::start();
+    let site = Site::with_current_policy();
     let controller = site.controller(&[
         ("INTERRUPTION_QUEUE", CLUSTER),
         ("HEALTH_INTERVAL", "1s"),
