@@ -15,6 +15,8 @@ pub struct Spares<'a> {
     pub draft: Draft,
     /// By machine, each such pod with its group.
     pub seats: BTreeMap<usize, Vec<(usize, &'a Arc<Pod>)>>,
+    /// By machine, whether it counts against a limit that blocks pods, so that it keeps no room for a buffer.
+    pub gives_way: Vec<bool>,
 }
 
 impl<'a> Spares<'a> {
@@ -37,8 +39,8 @@ impl<'a> Spares<'a> {
         for (machine, group) in std::mem::take(&mut seated.on_machines) {
             seats.entry(machine).or_default().extend(pods.get_mut(&group).and_then(Vec::pop).map(|pod| (group, pod)));
         }
-        seated.closed.clone_from(&draft.closed);
-        Some(Self { draft: seated, seats })
+        let gives_way = std::mem::replace(&mut seated.closed, draft.closed.clone());
+        Some(Self { draft: seated, seats, gives_way })
     }
 }
 

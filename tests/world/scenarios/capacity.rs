@@ -199,6 +199,22 @@ fn a_buffer_outlasts_consolidation_and_refills() {
 }
 
 #[test]
+fn a_buffers_node_gives_way_to_a_blocked_pod_though_it_has_just_taken_in_another() {
+    let mut script = Script::new(&VARIED);
+    script.options.flags.push("--feature-gates=CapacityBuffer=true".to_owned());
+    script.apply(merged(pool("main", CONSOLIDATES), "spec: {limits: {cpu: 10}}")).apply(deployment("web", 1, "1", ""));
+    let template = deployment("spare", 1, "6", "")["spec"]["template"].take();
+    script.apply(json!({ "kind": "PodTemplate", "metadata": { "name": "spare" }, "template": template }));
+    script.at(300).apply(object("CapacityBuffer", "spare", "{replicas: 1, podTemplateRef: {name: spare}}"));
+    let types = |outcome: &Outcome| node_labels(outcome, "node.kubernetes.io/instance-type").join(" ");
+    assert_eq!(types(&script.until(1500).clean()), "c.8");
+
+    script.at(1500).apply(deployment("db", 1, "3", "nodeSelector: {karpenter.k8s.aws/instance-family: m}"));
+    let outcome = script.until(2400).clean();
+    assert_eq!(outcome.0.unplaced_pods, 0, "{}", outcome.story());
+}
+
+#[test]
 fn pods_with_device_claims_get_gpus_and_keep_them() {
     let mut script = Script::new(&VARIED);
     script.apply(merged(class("default"), "metadata: {annotations: {sim.headroom.sh/dra-drivers: gpu.nvidia.com}}"));
