@@ -193,7 +193,7 @@ pub struct Settings {
     /// The namespace that headroom runs in; the client's when unset
     #[arg(long, env, value_name = "NAME", help_heading = PROCESS)]
     pub system_namespace: Option<String>,
-    /// The controllers' requests a second; with 0, only the API server limits them
+    /// Requests a second for each kind of object, steering's aside; with 0, only the API server limits them
     #[arg(long, env, value_name = "COUNT", default_value = "200", help_heading = PROCESS)]
     pub kube_client_qps: u32,
     /// Requests that may go out at once above that rate

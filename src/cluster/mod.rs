@@ -7,7 +7,10 @@ mod error;
 mod events;
 mod leader;
 mod lists;
+mod pace;
 mod requests;
+
+pub use self::pace::Pace;
 mod wakes;
 mod watches;
 
@@ -36,7 +39,6 @@ use crate::{
     seam::Seam,
     state::{Store, Topics},
     telemetry::Metrics,
-    token_bucket::TokenBucket,
 };
 
 /// An API server that cannot answer from its cache reads the whole kind from etcd to fill one page of a list by field,
@@ -53,7 +55,7 @@ pub struct Cluster {
     progress: Mutex<watches::Progress>,
     is_stopping: AtomicBool,
     events: events::Queue,
-    pace: Option<TokenBucket>,
+    pace: Pace,
     scans: Semaphore,
     spending: tokio::sync::Mutex<()>,
     metrics: Arc<Metrics>,
@@ -61,13 +63,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// `pace` limits the controllers' requests.
-    pub fn new(
-        seam: Seam,
-        store: Store,
-        leadership: Leadership,
-        pace: Option<TokenBucket>,
-        metrics: Arc<Metrics>,
-    ) -> Arc<Self> {
+    pub fn new(seam: Seam, store: Store, leadership: Leadership, pace: Pace, metrics: Arc<Metrics>) -> Arc<Self> {
         let kinds = store.features().kinds();
         Arc::new(Self {
             seam,

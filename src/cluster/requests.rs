@@ -25,7 +25,7 @@ impl Cluster {
 
     /// Every matching object, or an error.
     pub async fn list(&self, kind: Kind, field_selector: Option<&str>) -> Result<Vec<Value>, ApiError> {
-        self.wait_turn().await;
+        self.pace.wait_turn(Some(kind)).await;
         // It fails only once the semaphore is closed, which it never is.
         let _turn = if field_selector.is_some() { self.scans.acquire().await.ok() } else { None };
         let mut objects = Vec::new();
@@ -81,7 +81,7 @@ impl Cluster {
     ) -> Result<(), ApiError> {
         let params = DeleteParams { grace_period_seconds: grace_seconds, ..only(uid) };
         let request = endpoint(kind, namespace).delete(name, &params)?;
-        match self.send(request).await {
+        match self.send(Some(kind), request).await {
             // An object that finalizers or a grace period hold comes back in place of a status.
             Ok(reply) if reply["kind"] != "Status" => self.absorb(kind, &reply),
             Ok(_) => self.forget(kind, namespace, name, uid),
@@ -104,12 +104,12 @@ impl Cluster {
         });
         let body = serde_json::to_vec(&eviction)?;
         let request = endpoint(Kind::Pod, namespace).create_subresource("eviction", name, &post_params(), body)?;
-        self.send(request).await.map(drop)
+        self.send(Some(Kind::Pod), request).await.map(drop)
     }
 
     /// Null if there is none.
     pub async fn config_map(&self, namespace: &str, name: &str) -> Result<Value, ApiError> {
-        match self.send(config_maps(namespace).get(name, &GetParams::default())?).await {
+        match self.send(None, config_maps(namespace).get(name, &GetParams::default())?).await {
             Err(error) if error.is_not_found() => Ok(Value::Null),
             reply => reply,
         }
@@ -118,7 +118,9 @@ impl Cluster {
     /// Unlike a plain creation, a server-side apply can be allowed for one name alone.
     pub async fn apply_config_map(&self, object: &Value) -> Result<(), ApiError> {
         let (namespace, name) = (super::metadata(object, "namespace"), super::metadata(object, "name"));
-        self.send(config_maps(namespace).patch(name, &patch_params().force(), &Patch::Apply(object))?).await.map(drop)
+        self.send(None, config_maps(namespace).patch(name, &patch_params().force(), &Patch::Apply(object))?)
+            .await
+            .map(drop)
     }
 
     /// Whether this account may patch pods in every namespace.
@@ -129,18 +131,18 @@ impl Cluster {
             "spec": { "resourceAttributes": { "verb": "patch", "resource": "pods" } },
         });
         let reviews = kube::core::Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
-        let reply = self.send(reviews.create(&post_params(), serde_json::to_vec(&review)?)?).await?;
+        let reply = self.send(None, reviews.create(&post_params(), serde_json::to_vec(&review)?)?).await?;
         Ok(reply["status"]["allowed"] == true)
     }
 
     async fn exchange(&self, kind: Kind, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
-        let reply = self.send(request).await?;
+        let reply = self.send(Some(kind), request).await?;
         self.absorb(kind, &reply);
         Ok(reply)
     }
 
-    async fn send(&self, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
-        self.wait_turn().await;
+    async fn send(&self, kind: Option<Kind>, request: Request<Vec<u8>>) -> Result<Value, ApiError> {
+        self.pace.wait_turn(kind).await;
         self.send_unpaced(request).await
     }
 
@@ -156,12 +158,6 @@ impl Cluster {
         };
         self.metrics.api_requested(method.as_str(), code);
         reply
-    }
-
-    async fn wait_turn(&self) {
-        if let Some(pace) = &self.pace {
-            pace.take().await;
-        }
     }
 }
 

@@ -5,9 +5,11 @@ use std::{fmt, sync::Arc};
 use tokio::task::{JoinError, JoinSet};
 
 use super::{handover::prepare_handover, runtime::Env, term};
+use crate::cluster::Pace;
+use crate::state::{Mode, Store};
+use crate::telemetry::{ClusterView, Metrics};
 use crate::{
     cluster::Cluster, cluster::Election, cluster::Leadership, model::Catalog, seam::Seam, settings::Settings, state,
-    state::Mode, state::Store, telemetry::ClusterView, telemetry::Metrics, token_bucket::TokenBucket,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -44,8 +46,7 @@ impl Replica {
         let metrics = Arc::new(Metrics::new(settings.observe));
         let leadership =
             if settings.disable_leader_election { Leadership::uncontested() } else { Leadership::default() };
-        let pace = (settings.kube_client_qps > 0)
-            .then(|| TokenBucket::new(settings.kube_client_burst, settings.kube_client_qps));
+        let pace = Pace::new(settings.kube_client_burst, settings.kube_client_qps);
         let cluster = Cluster::new(
             seam,
             Store::new(options, catalog).with_features(settings.features()),

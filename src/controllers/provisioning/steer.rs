@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use self::hints::{Hints, Round};
+use crate::cluster::Pace;
 use crate::{
     api::NodeClaim,
     controllers::{
@@ -57,7 +58,12 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 type Held = (Arc<NodeClaim>, Arc<NodeRecord>);
 
+/// Paced, a large batch's hints would be cleared faster than they are written.
 pub async fn run(env: Arc<Env>) {
+    Pace::exempt(steer(env)).await;
+}
+
+async fn steer(env: Arc<Env>) {
     let wakes = env.cluster.wakes(Topics::NODES | Topics::CLAIMS | Topics::UNBOUND_PODS | Topics::PLACEMENTS);
     let attempts = env.cluster.wakes(Topics::UNBOUND_PODS);
     let (mut hints, mut gathering) = (Hints::default(), Gathering::default());

@@ -274,8 +274,11 @@ impl<'a> Survey<'a> {
         };
         let rests = reason == DisruptionReason::Underutilized && self.purpose == Purpose::Start;
         let rest = rests.then(|| gate.hosting_since(machine)?.checked_add(HOST_REST).ok()).flatten();
-        let gives_way = || self.keeps_buffers() && self.snapshot.machine_index(&machine.facts.name).is_some_and(|index| self.what_if().gives_way(index));
-[gate.pause(pool).err(), timing, rest.filter(|until| now < *until && !gives_way()).map(Blocker::Resting)]
+        let gives_way = || {
+            self.keeps_buffers()
+                && self.snapshot.machine_index(&machine.facts.name).is_some_and(|index| self.what_if().gives_way(index))
+        };
+        [gate.pause(pool).err(), timing, rest.filter(|until| now < *until && !gives_way()).map(Blocker::Resting)]
             .into_iter()
             .flatten()
             .collect()

@@ -223,7 +223,7 @@ impl<'p, 'a> Hearing<'p, 'a> {
             set = rest;
         }
         for volume in &batch.volumes.tracked {
-            set = offers.sets.except(set, volumes::local::exhausted(offers, *volume));
+            set = offers.sets.except(set, offers.short_of(*volume));
             if !self.holds_pod(set) {
                 let claim = volumes::claim_of(batch.pods[0], &self.problem.snapshot.storage, *volume);
                 return Err(Rejection::PodInvalid(PodFault::no_free_volume(claim.unwrap_or_default())));

@@ -10,10 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{
     offers::Offers,
     sets::Set,
-    volumes::{
-        Tracked,
-        local::{exhausted, has_capacity},
-    },
+    volumes::{Tracked, local::has_capacity},
 };
 use crate::model::{NodeTerms, Snapshot, Toleration, repelling};
 
@@ -65,7 +62,7 @@ impl<'a> Eligibilities<'a> {
             let allowed =
                 filter.terms.iter().fold(tolerated, |set, one| offers.sets.both(set, offers.matching_any(one)));
             let allowed =
-                filter.volumes.iter().fold(allowed, |set, volume| offers.sets.except(set, exhausted(offers, *volume)));
+                filter.volumes.iter().fold(allowed, |set, volume| offers.sets.except(set, offers.short_of(*volume)));
             Rc::new(Eligibility {
                 offers: offers.sets.except(allowed, filter.barred),
                 filter: filter.clone(),

@@ -4,7 +4,8 @@ use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::volumes::Volumes;
+use super::volumes::local::wide_storage;
+use super::volumes::{Tracked, Volumes};
 use super::{
     custom_labels::{self, Interest},
     dimensions::{self, Dimensions},
@@ -211,6 +212,16 @@ impl<'a> Offers<'a> {
 
     pub fn matching_any(&self, terms: &NodeTerms) -> Set {
         terms.0.iter().fold(Set::EMPTY, |set, term| self.sets.either(set, self.matching_all(term)))
+    }
+
+    /// The offers that would draw on shared storage which has no room for the volume.
+    pub fn short_of(&self, volume: Tracked<'_>) -> Set {
+        let (mut full, mut roomy) = (Set::EMPTY, Set::EMPTY);
+        for (nodes, has_room) in wide_storage(&self.snapshot.storage, volume) {
+            let set = if has_room { &mut roomy } else { &mut full };
+            *set = self.sets.either(*set, self.matching_all(nodes));
+        }
+        self.sets.except(full, roomy)
     }
 
     pub fn exotic(&self) -> Set {

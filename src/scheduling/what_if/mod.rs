@@ -129,12 +129,12 @@ impl<'a> WhatIf<'a> {
         Some(self.spares.as_ref()?.seats.get(&machine)?.first()?.1)
     }
 
-        /// Whether pods wait for a limit that the machine may have taken on a buffer's behalf.
+    /// Whether pods wait for a limit that the machine may have taken on a buffer's behalf.
     pub fn gives_way(&self, machine: usize) -> bool {
         self.spares.as_ref().is_some_and(|spares| spares.gives_way[machine])
     }
 
-/// One new node of a static machine's own pool, for all its pods.
+    /// One new node of a static machine's own pool, for all its pods.
     pub fn like_for_like(&self, machine: usize) -> Option<Relocation> {
         let (offers, facts) = (&self.problem.market.offers, &self.problem.snapshot.machines[machine].facts);
         let mut question =

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::safety::cause;
 use crate::{
     model::{Timestamp, keys},
     world::{
@@ -30,9 +29,9 @@ pub fn is_written_off(machine: &Machine, now: Timestamp) -> bool {
 }
 
 impl World {
-    /// Called before the controller's deletion of a claim takes effect.
+    /// Called before the controller's deletion of a claim as unhealthy takes effect.
     pub(super) fn check_repair(&mut self, claim: &Value) {
-        let Some(machine) = self.machine_of(claim).filter(|_| cause(claim) == "unhealthy") else { return };
+        let Some(machine) = self.machine_of(claim) else { return };
         let now = self.now();
         // The controller may not have heard yet that a silence is over.
         let silent = machine.silence.filter(|(_, until)| now - self.lag() < *until).map(|(since, _)| since);

@@ -121,7 +121,9 @@ impl World {
         self.check_removal_against_policies(key, object);
         if key.plural == CLAIMS && !is_deleted(object) {
             self.check_static_removal(object);
-            self.check_repair(object);
+            if cause(object) == "unhealthy" {
+                self.check_repair(object);
+            }
         }
         if key.plural == PODS && !self.has_deadline(text(&object["spec"]["nodeName"])) && !self.is_unwanted_stray(key) {
             self.violate(format!("pod {}/{} is deleted past its PodDisruptionBudgets", key.namespace, key.name));

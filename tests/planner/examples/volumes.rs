@@ -201,9 +201,9 @@ fn a_claim_that_pods_share_takes_one_attachment_on_a_node() {
 
 #[test]
 fn a_new_node_holds_more_pods_of_one_claim_than_it_attaches_volumes() {
-    let cluster = with_unbound_claim(EBS, "ReadWriteMany").app("db", 28, "100m", MOUNTS_DATA);
-    assert_eq!(cluster.clone().plan().types(), "m4");
+    let sharing = |replicas: usize| with_unbound_claim(EBS, "ReadWriteMany").app("db", replicas, "100m", MOUNTS_DATA);
+    assert_eq!(sharing(28).plan().types(), "m4");
     // 24 volumes of their own and the shared one are all that it attaches.
-    let nodes = |others: usize| cluster.clone().app("web", others, "10m", MOUNTS_ITS_OWN).plan().plan.nodes.len();
+    let nodes = |others: usize| sharing(4).app("web", others, "10m", MOUNTS_ITS_OWN).plan().plan.nodes.len();
     assert_eq!([nodes(24), nodes(25)], [1, 2]);
 }

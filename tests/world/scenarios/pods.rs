@@ -107,6 +107,23 @@ fn steering_holds_behind_a_start_up_taint_whatever_its_agent_tolerates() {
 }
 
 #[test]
+fn steering_holds_for_a_burst_that_takes_several_seconds_of_the_clients_rate() {
+    let main =
+        "template: {spec: {requirements: [{key: node.kubernetes.io/instance-type, operator: In, values: [m.4]}]}}";
+    for seed in 0..3 {
+        let mut script = Script::new(&VARIED);
+        script.options.seed = seed;
+        script.options.flags.extend(["--kube-client-qps=10", "--kube-client-burst=15"].map(str::to_owned));
+        script
+            .apply(pool("main", main))
+            .apply(deployment("app0", 40, "900m", ""))
+            .apply(deployment("app1", 40, "3", ""));
+        let outcome = script.until(400).clean();
+        assert_eq!((outcome.0.launches, outcome.0.unplaced_pods), (40, 0), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_nomination_that_outlives_its_node_and_its_leader_hides_no_pod_and_is_taken_back() {
     let mut script = Script::new(&VARIED);
     script.apply(json!({ "kind": "PriorityClass", "metadata": { "name": "polite" }, "value": 1000, "preemptionPolicy": "Never" }));

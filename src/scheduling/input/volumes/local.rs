@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::Tracked;
+use crate::model::Selector;
 use crate::{
     model::{
         MachineFacts, Pod, PodVolume, Requirement, Snapshot, Storage, StorageCapacity, Test, Volume, VolumeClaim,
         has_passed, keys, repelling,
     },
-    scheduling::input::{offers::Offers, sets::Set},
     units::Quantity,
 };
 
@@ -105,17 +105,15 @@ pub fn capacity_left(snapshot: &Snapshot, class: &str) -> Vec<Option<Quantity>> 
     reports(snapshot, class).into_iter().map(|reports| sum(reports?)).collect()
 }
 
-/// The offers that would draw on the storage of a zone or region which has no room for a volume of this size.
-/// Nothing is known of a new node's own disks.
-pub fn exhausted(offers: &Offers<'_>, Tracked { class, size }: Tracked<'_>) -> Set {
+/// The storage of whole zones or regions, each with whether it has room for the volume. Nothing is known of a new
+/// node's own disks.
+pub fn wide_storage<'a>(
+    storage: &'a Storage,
+    Tracked { class, size }: Tracked<'a>,
+) -> impl Iterator<Item = (&'a Selector, bool)> {
     let is_wide = |one: &Requirement| [keys::ZONE, keys::REGION].contains(&one.key.as_str());
-    let all = offers.snapshot.storage.capacities.values();
-    let (mut full, mut roomy) = (Set::EMPTY, Set::EMPTY);
-    for capacity in all.filter(|one| one.class == class && one.nodes.0.iter().all(is_wide)) {
-        let set = if capacity.holds(size) { &mut roomy } else { &mut full };
-        *set = offers.sets.either(*set, offers.matching_all(&capacity.nodes));
-    }
-    offers.sets.except(full, roomy)
+    let own = storage.capacities.values().filter(move |one| one.class == class && one.nodes.0.iter().all(is_wide));
+    own.map(move |one| (&one.nodes, one.holds(size)))
 }
 
 /// By machine, what the class's driver reports for it. `None` for one that is too young to judge.
