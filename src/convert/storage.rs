@@ -202,7 +202,8 @@ pub(super) fn capacity(object: &Value) -> Result<StorageCapacity, Invalid> {
         class: written.storage_class_name,
         nodes,
         largest: written.maximum_volume_size.unwrap_or(written.capacity),
-        left: Some(written.capacity).filter(|left| *left > Quantity::ZERO),
+        left: Some(written.capacity)
+            .filter(|left| *left > Quantity::ZERO && Some(*left) >= written.maximum_volume_size),
     })
 }
 

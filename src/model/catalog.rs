@@ -114,6 +114,8 @@ pub struct Catalog {
     /// The types whose prices, and those whose resources, an overlay has set.
     pub overlaid_prices: BTreeSet<String>,
     pub overlaid_capacities: BTreeSet<String>,
+    /// Those whose count of NVIDIA GPUs it has set.
+    pub overlaid_gpus: BTreeSet<String>,
 }
 
 impl Catalog {

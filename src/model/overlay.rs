@@ -106,6 +106,7 @@ impl Overlaid {
             }
             if !added.is_empty() {
                 overlaid.overlaid_capacities.insert(original.name.clone());
+                overlaid.overlaid_gpus.extend(added.contains(keys::NVIDIA_GPU).then(|| original.name.clone()));
                 set_huge_pages_aside(Arc::make_mut(instance_type), uncorrected.get(&original.name).unwrap_or(original));
             }
         }

@@ -28,9 +28,16 @@ use self::{
     },
     input::problem::Problem,
     output::claims::{self, Roster},
-    search::{apart, draft::Draft, first_fit, new_domains, solve::Solver, strategy::Strategy},
+    search::{
+        apart,
+        draft::Draft,
+        first_fit,
+        new_domains::{self, NewDomains},
+        solve::Solver,
+        strategy::Strategy,
+    },
 };
-use crate::model::{NotReady, Snapshot};
+use crate::model::{NotReady, PodShape, Snapshot};
 
 /// How many times the search for a cheaper packing may look at an item: about a tenth of a second.
 const EFFORT: u64 = 40_000_000;
@@ -67,13 +74,15 @@ fn widest_plan(snapshot: &Snapshot) -> Plan {
 
 /// Plans for the pending pods alone.
 fn plan_pending(snapshot: &Snapshot) -> Plan {
-    solve(Problem::new(snapshot, snapshot.pending.iter()))
+    solve(Problem::new(snapshot, snapshot.pending.iter()), |_| true)
 }
 
-fn solve(mut problem: Problem<'_>) -> Plan {
+/// The pods whose shapes are not `wanted` get no place, and are there for their spreads alone.
+fn solve(mut problem: Problem<'_>, wanted: fn(&PodShape) -> bool) -> Plan {
     let snapshot = problem.snapshot;
 
     let mut start = Draft::of_all(&problem);
+    start.waiting.retain(|waiting| wanted(problem.groups[waiting.group].batch.shape));
     first_fit::sort(&problem, &mut start, first_fit::Order::LargeFirst);
     first_fit::fill_reserved(&problem, &mut start);
 
@@ -90,10 +99,10 @@ fn solve(mut problem: Problem<'_>) -> Plan {
     let parting = Strategy::within(rooms.collect());
     apart::keep_replicas_apart(&problem, &mut draft, &parting, &[]);
     commitments::use_up(&problem, &mut draft, &parting, &[]);
-    let added = new_domains::avoid(&problem, &mut draft, &parting);
+    let added = NewDomains::of(&problem, &draft.counts).avoid(&problem, &mut draft, &parting);
     if !added.is_empty() {
         new_domains::foresee(&mut problem, added);
-        return solve(problem);
+        return solve(problem, wanted);
     }
 
     let mut roster =

@@ -196,7 +196,30 @@ fn the_built_in_shapes_have_real_branch_interfaces_and_the_rarer_families() {
     assert_eq!([types("m5.large", 9, eni), types("m5.large", 10, eni)], [1, 2]);
     assert_eq!([types("m5.xlarge", 18, eni), types("m5.xlarge", 19, eni)], [1, 2]);
     assert_eq!(types("g4ad.xlarge", 1, "amd.com/gpu"), 1);
-    for name in ["a1.large", "dl1.24xlarge", "p3.2xlarge", "f1.2xlarge"] {
+    for name in ["dl1.24xlarge", "p3.2xlarge", "f1.2xlarge"] {
         assert_eq!(types(name, 1, "ephemeral-storage"), 1, "{name}");
     }
+    // AL2023 does not run on it.
+    let pool = requiring(&open_pool(), "node.kubernetes.io/instance-type", "a1.xlarge");
+    let plan = plan_built_in(&[&CLASS.replace("al2023@", "bottlerocket@"), &pool, &web(1, "")]);
+    assert_eq!(count(&plan, "instanceType", "a1.xlarge"), 1);
+}
+
+#[test]
+fn a_slice_of_a_gpu_is_bought_only_when_it_is_asked_for() {
+    let pool = requiring(&open_pool(), "karpenter.k8s.aws/instance-category", "g");
+    let pod = web(1, "").replace("cpu: 3", "cpu: 1, nvidia.com/gpu: 1");
+    let is_slice = |manifests: &[&str]| {
+        let plan = plan_built_in(manifests);
+        plan["nodeClaims"][0]["instanceType"].as_str().unwrap().starts_with("g6f.")
+    };
+    let adding =
+        |resource: &str| overlay("karpenter.k8s.aws/instance-family", "g6f", &format!("capacity: {{{resource}: 1}}"));
+    assert!(!is_slice(&[&pool, &pod, &adding("example.com/fuse")]));
+    assert!(is_slice(&[&pool, &pod, &adding("nvidia.com/gpu")]));
+    assert!(!is_slice(&[&requiring(
+        &crate::manifests::pool("main", "", "replicas: 1"),
+        "karpenter.k8s.aws/instance-category",
+        "g"
+    )]));
 }

@@ -90,7 +90,12 @@ fn succeed(survey: &Survey<'_>, candidate: &Candidate<'_>, closed: &[bool]) -> R
     let mut relocation = survey.relocate(&[candidate], closed, None)?;
     // Beside other launches it could pass a limit, so the pool then fills up afterwards.
     if relocation.nodes.is_empty() {
-        relocation.nodes.push(WhatIf::bare_successor(survey.snapshot, candidate.index).ok_or(Blocker::NoRoom)?);
+        relocation.nodes.extend(WhatIf::bare_successor(survey.snapshot, candidate.index));
+        // A full reservation has no place for the successor until this one has gone.
+        require(
+            !relocation.nodes.is_empty() || WhatIf::is_succeeded_in_place(survey.snapshot, candidate.index),
+            Blocker::NoRoom,
+        )?;
     }
     Ok(relocation)
 }

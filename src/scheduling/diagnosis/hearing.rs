@@ -207,8 +207,24 @@ impl<'p, 'a> Hearing<'p, 'a> {
 
     fn with_volumes(&self, mut set: Set) -> Narrowed {
         let (offers, batch) = (&self.problem.market.offers, &self.group.batch);
+        let storage = &self.problem.snapshot.storage;
+        for volume in &batch.volumes.tracked {
+            set = offers.sets.except(set, offers.short_of(*volume));
+            if set == Set::EMPTY {
+                let claim = volumes::claim_of(batch.pods[0], storage, *volume).unwrap_or_default();
+                let roomy =
+                    volumes::local::wide_storage(storage, volume.class).into_iter().find(|one| one.holds(volume.size));
+                return Err(match roomy {
+                    Some(elsewhere) => Rejection::VolumeConflict {
+                        claim: claim.to_owned(),
+                        wanted: elsewhere.nodes.0.first().cloned(),
+                    },
+                    None => Rejection::PodInvalid(PodFault::no_free_volume(claim)),
+                });
+            }
+        }
         if !self.holds_pod(set) {
-            let last = volumes::attachments(batch.pods[0], &self.problem.snapshot.storage).last();
+            let last = volumes::attachments(batch.pods[0], storage).last();
             return Err(Rejection::VolumeConflict {
                 claim: last.map_or("", |(claim, _)| claim).to_owned(),
                 wanted: None,
@@ -222,13 +238,7 @@ impl<'p, 'a> Hearing<'p, 'a> {
             }
             set = rest;
         }
-        for volume in &batch.volumes.tracked {
-            set = offers.sets.except(set, offers.short_of(*volume));
-            if !self.holds_pod(set) {
-                let claim = volumes::claim_of(batch.pods[0], &self.problem.snapshot.storage, *volume);
-                return Err(Rejection::PodInvalid(PodFault::no_free_volume(claim.unwrap_or_default())));
-            }
-        }
+
         Ok(set)
     }
 

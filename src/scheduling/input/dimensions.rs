@@ -82,7 +82,7 @@ impl<'a> Dimensions<'a> {
         let attached =
             self.drivers.iter().map(|driver| volumes.drivers.iter().filter(|used| *used == driver).count() as i64);
         let stored = self.classes.iter().map(|class| {
-            let own = volumes.tracked.iter().filter(|volume| volume.class == *class);
+            let own = volumes.tracked.iter().filter(|volume| volume.class == *class && !volume.is_shared);
             own.fold(Quantity::ZERO, |sum, volume| sum + volume.size).units().clamp(0, MOST_ROOM)
         });
         self.amounts(requests, 2 * MOST_ROOM).chain(attached).chain(stored).collect()

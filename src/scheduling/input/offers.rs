@@ -4,7 +4,7 @@ use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::volumes::local::wide_storage;
+use super::volumes::local::{sum, wide_storage};
 use super::volumes::{Tracked, Volumes};
 use super::{
     custom_labels::{self, Interest},
@@ -115,6 +115,8 @@ impl<'a> Offers<'a> {
             .partition(|one| keys::is_chosen_at_launch(&one.key) || custom_labels::is_custom(pool, &one.key));
         let shelf = Shelf::of(&pool.catalog, of_type.into_iter().cloned().collect(), dimensions);
         let (types, now) = (&pool.catalog.instance_types, self.snapshot.now);
+        let storage: Vec<_> =
+            dimensions.classes.iter().map(|class| wide_storage(&self.snapshot.storage, class)).collect();
         for custom in custom_labels::variants(pool, interest).into_iter().map(Rc::new) {
             let (reserved, open): (Vec<_>, Vec<_>) =
                 shelf.places.iter().partition(|((_, bought), _)| *bought == CapacityType::Reserved);
@@ -139,7 +141,9 @@ impl<'a> Offers<'a> {
                     self.all.push(Offer { site: self.sites.len(), kind, instance_type, price });
                     self.rooms.extend_from_slice(shelf.allocatable(kind));
                     let limit = |driver: &str| dimensions.expected_attach_limit(driver, &instance_type.name);
-                    self.rooms.extend(dimensions.volume_room(limit, |_| None));
+                    let stored =
+                        |class: usize| sum(storage[class].iter().copied().filter(|one| one.nodes.matches(&labels)));
+                    self.rooms.extend(dimensions.volume_room(limit, stored));
                 }
                 let set = self.sets.of(offers.clone());
                 self.sites.push(Site { pool: index, zone, capacity_type: *capacity_type, custom, labels, offers, set });
@@ -217,9 +221,9 @@ impl<'a> Offers<'a> {
     /// The offers that would draw on shared storage which has no room for the volume.
     pub fn short_of(&self, volume: Tracked<'_>) -> Set {
         let (mut full, mut roomy) = (Set::EMPTY, Set::EMPTY);
-        for (nodes, has_room) in wide_storage(&self.snapshot.storage, volume) {
-            let set = if has_room { &mut roomy } else { &mut full };
-            *set = self.sets.either(*set, self.matching_all(nodes));
+        for capacity in wide_storage(&self.snapshot.storage, volume.class) {
+            let set = if capacity.holds(volume.size) { &mut roomy } else { &mut full };
+            *set = self.sets.either(*set, self.matching_all(&capacity.nodes));
         }
         self.sets.except(full, roomy)
     }
@@ -239,14 +243,16 @@ impl<'a> Offers<'a> {
             keys::GPU_COUNT | keys::GPU_MEMORY => matches!(one.test, Test::In(_) | Test::AtLeast(_) | Test::AtMost(_)),
             _ => false,
         };
-        if !shape.requests.contains(keys::NVIDIA_GPU) || shape.node_terms.requirements().any(asks) {
+        // A static pool's node is bought for pods that are not known yet.
+        let is_stand_in = shape.host_ports.iter().any(|port| port.protocol == UNBORN);
+        if !(shape.requests.contains(keys::NVIDIA_GPU) || is_stand_in) || shape.node_terms.requirements().any(asks) {
             return Set::EMPTY;
         }
         let slices = self.sets.bits(self.matching(&Requirement::equals(keys::GPU_COUNT, "0")));
         self.sets.of(slices.iter().filter(|offer| {
             let pool = self.pool(*offer);
             !pool.requirements.0.iter().any(asks)
-                && !pool.catalog.overlaid_capacities.contains(&self.all[*offer].instance_type.name)
+                && !pool.catalog.overlaid_gpus.contains(&self.all[*offer].instance_type.name)
         }))
     }
 

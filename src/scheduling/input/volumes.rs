@@ -35,6 +35,8 @@ pub struct Volumes<'a> {
 pub struct Tracked<'a> {
     pub class: &'a str,
     pub size: Quantity,
+    /// Other pods mount it too, so it is left out of sums.
+    pub is_shared: bool,
 }
 
 impl<'a> Volumes<'a> {
@@ -58,8 +60,10 @@ impl<'a> Volumes<'a> {
                 Ok(Resolved { terms, driver, tracked }) => {
                     volumes.places.extend(terms.requirements().next().map(|_| (claim, terms)));
                     volumes.drivers.extend(driver);
-                    volumes.tracked.extend(tracked);
                     let key = (pod.shape.namespace.as_str(), claim);
+                    volumes
+                        .tracked
+                        .extend(tracked.map(|volume| Tracked { is_shared: shared.is_common(key), ..volume }));
                     volumes.shared.extend(shared.takes_a_zone(key, driver).then_some(claim));
                     volumes.common.extend(shared.counting_once(key, driver).map(|driver| (claim, driver)));
                 }
@@ -188,12 +192,14 @@ fn provisioned<'a>((name, class): Class<'a>, size: Quantity, storage: &Storage) 
     Resolved {
         terms: &class.node_terms,
         driver: Some(&class.driver),
-        tracked: is_tracked.then_some(Tracked { class: name, size }),
+        tracked: is_tracked.then_some(Tracked { class: name, size, is_shared: false }),
     }
 }
 
 /// The first of the pod's claims whose volume is of this kind.
 pub fn claim_of<'a>(pod: &'a Pod, storage: &'a Storage, volume: Tracked<'_>) -> Option<&'a str> {
     let mut all = resolve_all(pod, storage);
-    all.find_map(|(claim, resolved)| (resolved.ok()?.tracked? == volume).then_some(claim))
+    all.find_map(|(claim, resolved)| {
+        (Tracked { is_shared: volume.is_shared, ..resolved.ok()?.tracked? } == volume).then_some(claim)
+    })
 }

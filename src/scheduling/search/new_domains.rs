@@ -10,51 +10,75 @@ use super::{
     expected,
     strategy::Strategy,
 };
-use crate::scheduling::input::{problem::Problem, sets::Set, topology::Bound};
+use crate::scheduling::input::{
+    problem::Problem,
+    sets::Set,
+    topology::{Bound, Counts},
+};
 
 /// A group, the number of one of its rules, and a domain of that spread.
 pub type Added = (usize, usize, u32);
 
-/// Keeps each node out of such domains if that costs nothing. Returns the domains that the other nodes add.
-pub fn avoid(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy) -> Vec<Added> {
-    let (market, sets) = (&problem.market, &problem.market.offers.sets);
-    let mut unforeseen = Vec::new();
-    for (index, group) in problem.groups.iter().enumerate().filter(|_| !draft.nodes.is_empty()) {
-        for (number, rule) in group.ties.rules.iter().enumerate() {
-            let domains = problem.topology.unforeseen(market, &draft.counts, rule);
-            unforeseen.extend(domains.into_iter().map(|(domain, offers)| ((index, number, domain), offers)));
-        }
-    }
-    let shunned = unforeseen.iter().fold(Set::EMPTY, |all, (_, offers)| sets.either(all, *offers));
-    let mut stuck = Vec::new();
-    for index in (0..draft.nodes.len()).filter(|_| shunned != Set::EMPTY) {
-        let (node, own) = (&draft.nodes[index], Rc::clone(&draft.nodes[index].deal));
-        let allowed = node.allowed(problem);
-        if sets.both(allowed, shunned) == Set::EMPTY {
-            continue;
-        }
-        let kept =
-            Node { set: sets.except(node.set, shunned), kept_to: Some(sets.except(allowed, shunned)), ..node.clone() };
-        let same_type = (0..market.offers.sites.len())
-            .filter(|site| market.offers.sites[*site].pool == market.offers.site(own.offer).pool)
-            .filter_map(|site| market.offers.sibling(own.offer, site));
-        let is_as_good =
-            |offer: &usize| sets.bits(kept.set).contains(*offer) && market.offers.all[*offer].price <= own.price;
-        let mut deals = [own.offer]
-            .into_iter()
-            .chain(same_type)
-            .filter(is_as_good)
-            .filter_map(|offer| expected::moved(market, &kept, offer));
-        match deals.find(|deal| strategy.admits(&draft.charged, &own.charge, &deal.charge)) {
-            Some(deal) => {
-                draft.nodes[index] = kept;
-                draft.set_deal(index, Rc::new(deal));
+/// The domains that have no node yet, and in which a spread's pods can get none.
+pub struct NewDomains {
+    /// Each with its offers.
+    domains: Vec<(Added, Set)>,
+    /// The offers of them all, for each spread that differs in these.
+    shunned: Vec<Set>,
+}
+
+impl NewDomains {
+    pub fn of(problem: &Problem<'_>, counts: &Counts) -> Self {
+        let (market, mut found) = (&problem.market, Self { domains: Vec::new(), shunned: Vec::new() });
+        for (index, group) in problem.groups.iter().enumerate() {
+            for (number, rule) in group.ties.rules.iter().enumerate() {
+                let mut all = Set::EMPTY;
+                for (domain, offers) in problem.topology.unforeseen(market, counts, rule) {
+                    all = market.offers.sets.either(all, offers);
+                    found.domains.push(((index, number, domain), offers));
+                }
+                if all != Set::EMPTY && !found.shunned.contains(&all) {
+                    found.shunned.push(all);
+                }
             }
-            None => stuck.push(own.offer),
         }
+        found
     }
-    unforeseen.retain(|(_, offers)| stuck.iter().any(|offer| sets.bits(*offers).contains(*offer)));
-    unforeseen.into_iter().map(|(added, _)| added).collect()
+
+    /// Keeps each node out of them if its type is sold elsewhere. Returns those that the other nodes add.
+    pub fn avoid(&self, problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy) -> Vec<Added> {
+        for shunned in &self.shunned {
+            (0..draft.nodes.len()).for_each(|node| keep_out(problem, draft, strategy, node, *shunned));
+        }
+        let is_added = |offers: &Set| {
+            let offers = problem.market.offers.sets.bits(*offers);
+            draft.nodes.iter().any(|node| offers.contains(node.deal.offer))
+        };
+        self.domains.iter().filter(|(_, offers)| is_added(offers)).map(|(added, _)| *added).collect()
+    }
+}
+
+fn keep_out(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, index: usize, shunned: Set) {
+    let (market, offers, node) = (&problem.market, &problem.market.offers, &draft.nodes[index]);
+    let (own, allowed) = (&node.deal, node.allowed(problem));
+    if offers.sets.both(allowed, shunned) == Set::EMPTY {
+        return;
+    }
+    let kept = Node {
+        set: offers.sets.except(node.set, shunned),
+        kept_to: Some(offers.sets.except(allowed, shunned)),
+        ..node.clone()
+    };
+    let sites = (0..offers.sites.len()).filter(|site| offers.sites[*site].pool == offers.site(own.offer).pool);
+    let same_type = sites.filter_map(|site| offers.sibling(own.offer, site));
+    let deals = same_type
+        .filter(|offer| offers.sets.bits(kept.set).contains(*offer))
+        .filter_map(|offer| expected::moved(market, &kept, offer));
+    let deals = deals.filter(|deal| strategy.admits(&draft.charged, &own.charge, &deal.charge));
+    if let Some(deal) = deals.min_by_key(|deal| (deal.offer != own.offer, deal.price)) {
+        draft.nodes[index] = kept;
+        draft.set_deal(index, Rc::new(deal));
+    }
 }
 
 /// Makes the spreads count these domains from the start.

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::limits::Source;
-use crate::model::{Buffer, Leaving, Pod, Snapshot, Stage, keys};
+use crate::model::{Buffer, Leaving, Pod, PodShape, Snapshot, Stage, keys};
+use crate::scheduling::input::problem::Problem;
 use crate::scheduling::output::apply::apply_as;
-use crate::scheduling::{Plan, Upkeep, plan_pending};
+use crate::scheduling::{Plan, Upkeep, solve};
 use crate::units::{Quantity, Resources};
 
 /// `first` is the plan for the pending pods. The nodes of this one have no pods.
@@ -23,7 +24,9 @@ pub fn plan(snapshot: &Snapshot, first: &Plan) -> Plan {
         facts.taints.retain(|taint| taint.key != keys::DISRUPTED_TAINT);
     }
     let contested = close_contested(&mut cluster, first);
-    let mut found = plan_pending(&cluster);
+    let planned = first.nodes.iter().flat_map(|node| &node.pods).chain(first.existing.iter().flat_map(|one| &one.pods));
+    let spreading = planned.filter(|pod| !pod.shape.spreads.is_empty());
+    let mut found = solve(Problem::new(&cluster, cluster.pending.iter().chain(spreading)), PodShape::is_spare);
 
     let report = |buffer: &Buffer| {
         let is_own = |pod: &&Arc<Pod>| buffer.pods.first().is_some_and(|own| Arc::ptr_eq(&own.shape, &pod.shape));

@@ -29,6 +29,7 @@ use super::{
         strategy::{Strategy, Wishes},
     },
 };
+use crate::scheduling::search::new_domains::NewDomains;
 use crate::{
     limits::Rooms,
     model::{Pod, Snapshot, keys},
@@ -81,6 +82,7 @@ pub struct WhatIf<'a> {
     spares: Option<Spares<'a>>,
     /// The offers whose prices are estimated from their hardware, on which no saving may rest.
     roughly_priced: Set,
+    new_domains: NewDomains,
     /// For each demand, a price that it could not be met below.
     too_dear: RefCell<FxHashMap<Demand, Price>>,
 }
@@ -114,6 +116,7 @@ impl<'a> WhatIf<'a> {
         };
         let roughly_priced = offers.sets.of((0..offers.all.len()).filter(is_rough));
         Self {
+            new_domains: NewDomains::of(&problem, &draft.counts),
             problem,
             groups,
             spares,
@@ -143,6 +146,19 @@ impl<'a> WhatIf<'a> {
         let barred = offers.of_pools(|pool| Some(pool.name.as_str()) != facts.pool());
         let draft = self.search(&question, question.start.clone(), barred).ok()?;
         self.rehearsed(&question, draft, barred).ok().filter(|found| found.nodes.len() == 1)
+    }
+
+    /// Whether the machine's static pool is whole, and would have another node once this one's place in its reservation is free.
+    pub fn is_succeeded_in_place(snapshot: &Snapshot, machine: usize) -> bool {
+        let facts = &snapshot.machines[machine].facts;
+        let Some(pool) = snapshot.pool_of(facts).filter(|_| facts.label(keys::RESERVATION_ID).is_some()) else {
+            return false;
+        };
+        let up = static_pools::members(snapshot, pool).filter(|member| member.facts.is_up()).count();
+        let mut after = snapshot.clone();
+        after.machines.remove(machine);
+        pool.replicas <= u32::try_from(up).ok()
+            && static_pools::plan(&after).nodes.iter().any(|node| node.pool == pool.name)
     }
 
     /// The node that a static pool would launch once this machine is tainted for a move.
@@ -267,6 +283,10 @@ impl<'a> WhatIf<'a> {
         };
         apart::keep_replicas_apart(problem, &mut draft, &strategy, question.machines);
         commitments::use_up(problem, &mut draft, &Strategy { barred, ..strategy.clone() }, question.machines);
+        // No saving is worth a zone that stops a spread. A machine that is due has to go.
+        if !self.new_domains.avoid(problem, &mut draft, &strategy).is_empty() && question.ceiling.is_some() {
+            return Err(Obstacle::NoPlace);
+        }
         let mut roster = Roster::new(question.pods.clone());
         Ok(Relocation {
             existing: claims::placements(problem, &draft, &mut roster),

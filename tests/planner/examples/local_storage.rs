@@ -1,6 +1,11 @@
 //! Volumes that only some nodes can have. The checker knows none of this, so the plans are judged here alone.
 
-use headroom::scheduling::{PodFault, Rejection};
+use std::sync::Arc;
+
+use headroom::{
+    model::{Requirement, keys},
+    scheduling::{PodFault, Rejection},
+};
 
 use crate::{cluster::Cluster, outcome::Outcome};
 
@@ -85,6 +90,25 @@ fn no_node_is_launched_in_a_zone_whose_storage_is_used_up() {
         Outcome::of(with_db(cluster, "db", "").snapshot())
     };
     assert_eq!(with_left(["5Gi", "5Gi", "50Gi"]).plan.nodes[0].zones, ["zone-c"]);
+    let only_a = with_capacity(with_reporting_driver(), "a", "$zone: zone-a", "5Gi");
+    let mut snapshot = with_db(with_capacity(only_a, "b", "$zone: zone-b", "50Gi"), "db", "").snapshot();
+    Arc::make_mut(&mut snapshot.pools[0]).requirements.0.push(Requirement::equals(keys::ZONE, "zone-a"));
+    let wanted = Some(Requirement::equals(keys::ZONE, "zone-b"));
+    assert_eq!(*Outcome::of(snapshot).rejection(), Rejection::VolumeConflict { claim: "db".into(), wanted });
     let fault = PodFault::VolumeMissing { claim: "db".into(), volume: String::new() };
     assert_eq!(*with_left(["5Gi"; 3]).rejection(), Rejection::PodInvalid(fault));
+}
+
+#[test]
+fn a_new_volume_that_pods_share_is_not_counted_for_each() {
+    let cluster = with_db(with_capacity(with_reporting_driver(), "left", "$host: n2", "15Gi"), "db", "");
+    let sharing = cluster.app("web", 2, "1", "volumes: [{name: v, persistentVolumeClaim: {claimName: db}}]");
+    assert_eq!(placed(&sharing), (vec![1], 0, 0));
+}
+
+#[test]
+fn a_zones_storage_binds_a_node_that_is_still_coming() {
+    let cluster = with_reporting_driver().claim("coming", "main/m8/zone-b", &["m8"]);
+    let cluster = with_capacity(with_capacity(cluster, "a", "$zone: zone-a", "1Gi"), "b", "$zone: zone-b", "1Gi");
+    assert_eq!(placed(&with_db(cluster, "db", "")), (vec![], 1, 0));
 }

@@ -181,3 +181,21 @@ fn no_pod_is_evicted_for_a_saving_that_rests_on_a_price_estimated_from_hardware(
     assert_eq!(bought_with(&["m2"]), ["m4"]);
     assert_eq!(bought_with(&["m8"]), [""; 0]);
 }
+
+#[test]
+fn no_replacement_adds_a_zone_that_would_stop_a_spread() {
+    let zones = |zones: &str| format!("requirements: [{{key: $zone, operator: In, values: [{zones}]}}]");
+    let replaced_in = |allowed: &str| {
+        let mut cluster = Cluster::with_pool(&zones("zone-b, zone-c"))
+            .pool("red", &format!("{}, {}", super::TAINTED, zones(allowed)));
+        for (node, zone) in [("b", "zone-b"), ("c", "zone-c")] {
+            let spread = rule("spread", "$zone", "web", "maxSkew: 1");
+            cluster = cluster.node(node, &format!("main/m2/{zone}"), "").running("web", node, "1900m", &spread);
+        }
+        let job = "tolerations: [{operator: Exists}], nodeSelector: {karpenter.sh/nodepool: red}";
+        let found = first_move(&cluster.node("old", "red/m8/zone-b", "").running("job", "old", "1", job));
+        found.map(|found| found.replacements[0].zones.clone())
+    };
+    assert_eq!(replaced_in("zone-a, zone-b").unwrap(), ["zone-b"]);
+    assert_eq!(replaced_in("zone-a"), None);
+}

@@ -218,3 +218,12 @@ fn a_tainted_node_that_has_the_choice_adds_no_domain() {
     assert_eq!([outcome.zones(), outcome.waiting()], ["zone-a:3 zone-b:5", ""]);
     assert!(outcome.plan.nodes.iter().all(|node| !node.zones.contains(&"zone-c".to_owned())), "{outcome}");
 }
+
+#[test]
+fn a_spread_that_no_zone_suits_does_not_spoil_that() {
+    let tainted = format!("{TAINTED}, requirements: [{{key: $zone, operator: In, values: [zone-a, zone-b, zone-c]}}]");
+    let job = "tolerations: [{operator: Exists}], nodeSelector: {karpenter.sh/nodepool: red}";
+    let cluster = Cluster::with_pool(TWO_ZONES).pool("red", &tainted).app("job", 3, "9", job);
+    let cluster = cluster.app("huge", 1, "900", &rule("spread", "$zone", "huge", "maxSkew: 1"));
+    assert_eq!(cluster.app("web", 6, "1900m", &spread("$zone", "")).plan().waiting(), "huge:1");
+}

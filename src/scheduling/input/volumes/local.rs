@@ -5,13 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::Tracked;
-use crate::model::Selector;
 use crate::{
-    model::{
-        MachineFacts, Pod, PodVolume, Requirement, Snapshot, Storage, StorageCapacity, Test, Volume, VolumeClaim,
-        has_passed, keys, repelling,
-    },
-    units::Quantity,
+    model::MachineFacts, model::Pod, model::PodVolume, model::Snapshot, model::Storage, model::StorageCapacity,
+    model::Test, model::Volume, model::VolumeClaim, model::has_passed, model::keys, model::repelling, units::Quantity,
 };
 
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -94,26 +90,27 @@ fn hosts_for<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Vec<&'a MachineFacts> {
 }
 
 /// By machine, whether the class's driver can make a volume of this size there.
-pub fn has_capacity(snapshot: &Snapshot, Tracked { class, size }: Tracked<'_>) -> Vec<bool> {
+pub fn has_capacity(snapshot: &Snapshot, Tracked { class, size, .. }: Tracked<'_>) -> Vec<bool> {
     let holds = |reports: Vec<&StorageCapacity>| reports.iter().any(|one| one.holds(size));
     reports(snapshot, class).into_iter().map(|reports| reports.is_none_or(holds)).collect()
 }
 
 /// By machine, how much the class's new volumes may take together, where that is known.
 pub fn capacity_left(snapshot: &Snapshot, class: &str) -> Vec<Option<Quantity>> {
-    let sum = |reports: Vec<&StorageCapacity>| reports.iter().map(|one| one.left).reduce(|a, b| Some(a? + b?))?;
     reports(snapshot, class).into_iter().map(|reports| sum(reports?)).collect()
 }
 
-/// The storage of whole zones or regions, each with whether it has room for the volume. Nothing is known of a new
-/// node's own disks.
-pub fn wide_storage<'a>(
-    storage: &'a Storage,
-    Tracked { class, size }: Tracked<'a>,
-) -> impl Iterator<Item = (&'a Selector, bool)> {
-    let is_wide = |one: &Requirement| [keys::ZONE, keys::REGION].contains(&one.key.as_str());
-    let own = storage.capacities.values().filter(move |one| one.class == class && one.nodes.0.iter().all(is_wide));
-    own.map(move |one| (&one.nodes, one.holds(size)))
+pub fn sum<'a>(reports: impl IntoIterator<Item = &'a StorageCapacity>) -> Option<Quantity> {
+    reports.into_iter().map(|one| one.left).reduce(|a, b| Some(a? + b?))?
+}
+
+/// The class's storage that serves whole zones or regions. Nothing is known of a new node's own disks.
+pub fn wide_storage<'a>(storage: &'a Storage, class: &str) -> Vec<&'a StorageCapacity> {
+    storage.capacities.values().map(AsRef::as_ref).filter(|one| one.class == class && is_wide(one)).collect()
+}
+
+fn is_wide(capacity: &StorageCapacity) -> bool {
+    capacity.nodes.0.iter().all(|one| [keys::ZONE, keys::REGION].contains(&one.key.as_str()))
 }
 
 /// By machine, what the class's driver reports for it. `None` for one that is too young to judge.
@@ -132,7 +129,8 @@ fn reports<'a>(snapshot: &'a Snapshot, class: &str) -> Vec<Option<Vec<&'a Storag
         let found = labels.iter().map(Some).chain([None]).filter_map(|label| by_label.get(&label)).flatten();
         let is_old =
             machine.facts.claim.as_ref().is_none_or(|claim| has_passed(claim.created, REPORTING_TIME, snapshot.now));
-        is_old.then(|| found.copied().filter(|capacity| capacity.nodes.matches(labels)).collect())
+        let own: Vec<_> = found.copied().filter(|capacity| capacity.nodes.matches(labels)).collect();
+        (is_old || own.iter().any(|capacity| is_wide(capacity))).then_some(own)
     });
     reports.collect()
 }
