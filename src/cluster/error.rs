@@ -26,7 +26,7 @@ impl ApiError {
         }
     }
 
-    /// A namespace that is being deleted takes no eviction, and deletes its pods itself.
+    /// A namespace that is being deleted takes no eviction or event, and deletes its pods itself.
     pub(crate) fn is_namespace_terminating(&self) -> bool {
         let Self::Refused(status) = self else { return false };
         status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")

@@ -190,8 +190,8 @@ impl Cluster {
         }
         let request = events.create(&post_params(), serde_json::to_vec(&event.to_json(self.now()))?)?;
         match self.send_unpaced(request).await {
-            // An earlier try went through after all.
-            Err(error) if error.is_already_exists() => Ok(()),
+            // An earlier try went through after all, or there will be nobody to read it.
+            Err(error) if error.is_already_exists() || error.is_namespace_terminating() => Ok(()),
             created => created.map(drop),
         }
     }
