@@ -38,9 +38,11 @@ def launch(double, tags=(), instance_type="m5.large", zone="us-east-1a", capacit
     return state.of_instance(instance)
 
 
-def terminate(double, id):
+def terminate(double, id, age_seconds=0):
     instance = double.instances.by_id[id]
     double.instances.terminate(instance)
+    instance.terminated_at -= age_seconds
+    instance.gone_at -= age_seconds
     return state.of_instance(instance)
 
 
@@ -52,6 +54,7 @@ def withdraw_type(double, instance_type):
 # Each takes the double, and the keys of the body as keyword arguments.
 ROUTES = {
     ("GET", "state"): state.of_double,
+    ("POST", "ami-recall"): lambda double: double.images.recall(),
     ("POST", "ami-release"): release_images,
     ("POST", "faults"): set_faults,
     ("POST", "launch"): launch,

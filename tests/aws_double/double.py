@@ -10,7 +10,7 @@ from account import Account
 from catalog import Catalog
 from credentials import Credentials
 from faults import Faults, Throttled
-from fleet import Fleets
+from fleet import Fleets, check_spot_tags
 from images import Images
 from instances import Instances
 from listing import PAGED, Pager
@@ -119,11 +119,16 @@ class Double:
         params, reply = self.replies_by_token[key]
         if params != call.params:
             raise AwsError("IdempotentParameterMismatch", "The client token was used with different parameters.")
+        if self.faults.replay_error and call.action == "CreateFleet":
+            error = {"ErrorCode": self.faults.replay_error, "ErrorMessage": "Injected by the test double."}
+            return {"FleetId": reply["FleetId"], "Errors": [error], "Instances": [{"Lifecycle": "on-demand"}]}
         return {"FleetId": reply["FleetId"]} if self.faults.empty_replays and call.action == "CreateFleet" else reply
 
     def _execute(self, call):
         self.policy.check(call)
         limits.check(call)
+        if call.action == "RunInstances":
+            self._check_market(call.params)
         if call.dry_run:
             raise AwsError("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
 
@@ -132,6 +137,10 @@ class Double:
 
         handler = self.handlers.get(call.action, forward)
         return self.pager.page(call, handler) if call.action in PAGED else handler(call.params)
+
+    def _check_market(self, params):
+        data = self.templates.find(params["LaunchTemplate"]).data if "LaunchTemplate" in params else {}
+        check_spot_tags((data | params).get("InstanceMarketOptions", {}).get("MarketType"), data, params)
 
     def _describe_cluster(self, params):
         cluster = self.account.cluster

@@ -85,12 +85,15 @@ class Faults:
     denied: list = field(default_factory=list)
     denied_types: list = field(default_factory=list)
     empty_replays: bool = False
+    replay_error: str | None = None
+    vague_errors: bool = False
     credential_seconds: float = 3600
     visibility_delay_seconds: float = 0
     template_delay_seconds: float = 0
     profile_delay_seconds: float = 0
     shutdown_seconds: float = 0
     disrupted_zones: list = field(default_factory=list)
+    silent_zones: list = field(default_factory=list)
     page_size: int = 20
     empty_first_page: bool = False
     pick: str = "notFirst"
@@ -107,7 +110,7 @@ class Faults:
         given.ec2_rates = Ec2Rates() if given.ec2_rates else None
         if given.pick not in PICKS or given.page_size < 1:
             raise ValueError(f"pick must be one of {PICKS}, and pageSize at least 1")
-        for zone in given.disrupted_zones:
+        for zone in given.disrupted_zones + given.silent_zones:
             one_of("a disrupted zone", zone, ZONES)
         for service in given.outages:
             one_of("an outage", service, PROTOCOLS)

@@ -40,9 +40,22 @@ class Choice:
         return self.echo | {"InstanceIds": ids, "InstanceType": self.spec.type, "Platform": platform}
 
 
-def check_market(template, capacity_type):
-    spot_tags = capacity_type != "spot" and tags_for("spot-instances-request", template)
+def check_spot_tags(market, *holders):
+    spot_tags = market != "spot" and tags_for("spot-instances-request", *holders)
     need(not spot_tags, "InvalidParameterValue", "An on-demand launch has no spot-instances-request to tag")
+
+
+def blur(errors):
+    """Only the first entry with a code keeps it, unless it is a shortage."""
+    seen = set()
+    for error in errors:
+        if error["ErrorCode"] in seen - {"InsufficientInstanceCapacity"}:
+            error |= {"ErrorCode": "UnfulfillableCapacity", "ErrorMessage": "Unable to fulfill capacity."}
+        seen.add(error["ErrorCode"])
+
+
+def check_market(template, capacity_type):
+    check_spot_tags(capacity_type, template)
     market = template.get("InstanceMarketOptions", {}).get("MarketType")
     agree = market == MARKETS[capacity_type] if capacity_type in MARKETS else market in (None, capacity_type)
     need(agree, "InvalidParameterCombination", f"The market type {market} cannot go with a {capacity_type} fleet")
@@ -78,6 +91,8 @@ class Fleets:
                 wanted -= 1
         if self.faults.ec2_rates:
             self.faults.ec2_rates.launched.take(sum(map(len, launched.values())))
+        if self.faults.vague_errors and not launched:
+            blur(errors)
         instances = [choice.success(ids) for choice, ids in launched.items()]
         return {"FleetId": fleet_id, "Errors": errors or None, "Instances": instances or None}
 

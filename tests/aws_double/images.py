@@ -125,6 +125,12 @@ class Images:
         for kubernetes in sorted(self.kubernetes_versions):
             self._publish(kubernetes)
 
+    def recall(self):
+        """Points the parameters that follow the newest release back at the one before. The images stay."""
+        for image in self.by_id.values():
+            if image.release == self.releases[-2]:
+                self._point(image.parameters[0], image, moment(time.time()))
+
     def get_parameter(self, params):
         name = params.get("Name", "")
         # Images for another Kubernetes version come into being when it is first asked for.
@@ -143,18 +149,21 @@ class Images:
                 if image.id not in self.by_id:
                     self._register(image)
 
+    def _point(self, name, image, modified):
+        self.parameters[name] = {
+            "Name": name,
+            "ARN": f"arn:aws:ssm:{REGION}::parameter{name}",
+            "Type": "String",
+            "DataType": "text",
+            "Value": image.id,
+            "Version": self.parameters.get(name, {}).get("Version", 0) + 1,
+            "LastModifiedDate": modified,
+        }
+
     def _register(self, image):
         self.by_id[image.id] = image
         for name in image.parameters:
-            self.parameters[name] = {
-                "Name": name,
-                "ARN": f"arn:aws:ssm:{REGION}::parameter{name}",
-                "Type": "String",
-                "DataType": "text",
-                "Value": image.id,
-                "Version": self.parameters.get(name, {}).get("Version", 0) + 1,
-                "LastModifiedDate": image.release.created,
-            }
+            self._point(name, image, image.release.created)
         # moto's RegisterImage loses the architecture and cannot set an owner.
         backend = ec2_backends[ACCOUNT_ID][REGION]
         backend.amis[image.id] = Ami(

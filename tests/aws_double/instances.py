@@ -16,6 +16,8 @@ from reservations import MARKETS, preference, target_id
 from subnets import Subnet
 
 STATE_CODES = {"running": 16, "shutting-down": 32, "terminated": 48}
+# How long EC2 goes on describing a terminated instance.
+REMEMBERED_SECONDS = 3600
 
 
 @dataclass(eq=False)
@@ -103,6 +105,10 @@ class Instance:
         return "shutting-down" if time.time() < self.gone_at else "terminated"
 
     @property
+    def is_forgotten(self):
+        return self.gone_at is not None and time.time() >= self.gone_at + REMEMBERED_SECONDS
+
+    @property
     def state_field(self):
         return {"Name": self.state, "Code": STATE_CODES[self.state]}
 
@@ -154,16 +160,17 @@ class Instances:
     def running(self):
         return [instance for instance in self.by_id.values() if instance.terminated_at is None]
 
-    def visible(self, ids=None):
+    def visible(self, ids=None, forgotten=False):
         now = time.time()
-        known = {instance.id: instance for instance in self.by_id.values() if instance.visible_at <= now}
+        seen = (one for one in self.by_id.values() if one.visible_at <= now and (forgotten or not one.is_forgotten))
+        known = {instance.id: instance for instance in seen}
         return pick_by_id(known, ids, "InvalidInstanceID.NotFound", "instance ID")
 
     def listed(self, params):
-        """In a disrupted zone, an instance is found only by its id."""
-        if ids := params.get("InstanceIds"):
-            return self.visible(ids)
-        return [instance for instance in self.visible() if instance.zone not in self.faults.disrupted_zones]
+        """In a disrupted zone, an instance is found only by its id. A forgotten one is left out without an error."""
+        ids = params.get("InstanceIds")
+        hidden = self.faults.silent_zones + ([] if ids else self.faults.disrupted_zones)
+        return [one for one in self.visible(ids, forgotten=True) if not one.is_forgotten and one.zone not in hidden]
 
     def describe_instances(self, params):
         fields = {

@@ -36,6 +36,9 @@ CALM = {
     "rateLimit": None,
     "visibilityDelaySeconds": 0,
     "disruptedZones": [],
+    "silentZones": [],
+    "replayError": None,
+    "vagueErrors": False,
     "outages": [],
     "denied": [],
     "deniedTypes": [],
@@ -224,6 +227,11 @@ class BasicsTest(Case):
             self.assertEqual(len({image["CreationDate"] for image in found}), 3)
         self.aws.control("ami-release", {})
         self.assertLess(age(), 60)
+        recalled = self.aws.image()
+        self.aws.control("ami-recall", {})
+        self.assertEqual(self.aws.image(), image["ImageId"])
+        self.assertLess(age(), 60)
+        self.assertEqual(self.aws.image(pinned.replace("v20260101", "v20260103")), recalled)
 
     def test_an_instance_is_listed_with_what_its_template_gave_it(self):
         instance_id = self.launch(self.aws.fleet(capacity_type="spot"))
@@ -480,6 +488,25 @@ class InstancesTest(Case):
         self.aws.control("faults", {"disruptedZones": [B]})
         self.assertEqual(describe(Filters=filters({"instance-id": instance_id}))["Reservations"], [])
         self.assertEqual(self.described(instance_id)["InstanceId"], instance_id)
+        self.aws.control("faults", {"silentZones": [B]})
+        self.assertEqual(describe(InstanceIds=[instance_id])["Reservations"], [])
+        self.ec2.terminate_instances(InstanceIds=[instance_id])
+        self.assertEqual(self.state_of(instance_id)["state"], "terminated")
+
+    def test_an_instance_is_forgotten_an_hour_after_its_end(self):
+        recent, old = (self.launch(self.aws.fleet()) for _ in range(2))
+        for instance_id, age in ((recent, 3000), (old, 3600)):
+            self.aws.control("terminate", {"id": instance_id, "ageSeconds": age})
+        found = self.ec2.describe_instances(InstanceIds=[recent, old])["Reservations"]
+        self.assertEqual([one["Instances"][0]["InstanceId"] for one in found], [recent])
+        self.refuses("InvalidInstanceID.NotFound", self.ec2.terminate_instances, InstanceIds=[old])
+
+    def test_a_spot_template_runs_only_on_the_spot_market(self):
+        (config,) = self.aws.fleet(capacity_type="spot")["LaunchTemplateConfigs"]
+        run = {"DryRun": True, "MinCount": 1, "MaxCount": 1, "TagSpecifications": tagged("instance", "volume")}
+        run["LaunchTemplate"] = config["LaunchTemplateSpecification"]
+        self.refuses("InvalidParameterValue", self.ec2.run_instances, **run)
+        self.refuses("DryRunOperation", self.ec2.run_instances, **run, InstanceMarketOptions={"MarketType": "spot"})
 
     def test_interfaces_must_fit_the_cards(self):
         def nics(layout):
@@ -719,6 +746,14 @@ class FaultsTest(Case):
         first, second = self.ec2.create_fleet(**request), self.ec2.create_fleet(**request)
         self.assertEqual(self.state_of(launched(first)[0])["tags"]["aws:ec2:fleet-id"], second["FleetId"])
         self.assertEqual(second.keys(), {"FleetId", "ResponseMetadata"})
+        self.aws.control("faults", {"replayError": "InternalError"})
+        third = self.ec2.create_fleet(**request)
+        self.assertEqual((codes(third), third["Instances"]), ({"InternalError"}, [{"Lifecycle": "on-demand"}]))
+
+    def test_a_cause_can_hide_among_vague_errors(self):
+        self.aws.control("faults", {"vagueErrors": True, "shortages": [{"code": "VcpuLimitExceeded"}]})
+        found = Counter(error["ErrorCode"] for error in self.run_fleet()["Errors"])
+        self.assertEqual(found, {"VcpuLimitExceeded": 1, "UnfulfillableCapacity": 5})
 
     def test_outages(self):
         aws = self.aws
