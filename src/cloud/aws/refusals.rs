@@ -127,20 +127,27 @@ mod tests {
 
     /// The refusals, as `kind type/zone/capacity type`, that a code draws on some placements. Only zone b has room.
     fn refused(code: &str, about: Option<&[usize]>, launched: bool) -> Vec<String> {
+        match about {
+            Some(about) => refused_each(&about.iter().map(|&index| (code, Some(index))).collect::<Vec<_>>(), launched),
+            None => refused_each(&[(code, None)], launched),
+        }
+    }
+
+    /// The same for entries with codes of their own.
+    fn refused_each(entries: &[(&str, Option<usize>)], launched: bool) -> Vec<String> {
         let placements = [("m5.large", "a"), ("m5.large", "b"), ("g5.xlarge", "a")].map(|(name, zone)| Placement {
             instance_type: name.to_owned(),
             zone: zone.to_owned(),
             subnet: format!("subnet-{zone}"),
             rank: 0,
         });
-        let error = failure("CreateFleet", code, "no");
-        let complaints: Vec<Complaint<'_>> = match about {
-            Some(about) => about
-                .iter()
-                .map(|&index| Complaint { error: error.clone(), about: Some(vec![&placements[index]]) })
-                .collect(),
-            None => vec![Complaint { error, about: None }],
-        };
+        let complaints: Vec<Complaint<'_>> = entries
+            .iter()
+            .map(|&(code, index)| Complaint {
+                error: failure("CreateFleet", code, "no"),
+                about: index.map(|index| vec![&placements[index]]),
+            })
+            .collect();
         let attempt = Attempt {
             placements: placements.iter().collect(),
             capacity_type: CapacityType::Spot,
@@ -179,6 +186,25 @@ mod tests {
         assert_eq!(refused("InvalidParameterValue", Some(&[0]), false), ["LaunchFailed m5.large/a/spot"]);
         assert_eq!(refused("InvalidParameterValue", Some(&[0, 1, 2]), false), ["LaunchFailed */*/spot"]);
         assert_eq!(refused("UnauthorizedOperation", None, false), ["LaunchFailed */*/spot"]);
+    }
+
+    #[test]
+    fn vague_entries_share_the_cause_that_is_named_beside_them() {
+        let beside = |code: &str, launched: bool| {
+            let vague = "UnfulfillableCapacity";
+            refused_each(&[(vague, Some(0)), (vague, Some(1)), (code, Some(2))], launched)
+        };
+        for code in ["InvalidParameterCombination", "UnauthorizedOperation", "VolumeLimitExceeded"] {
+            assert_eq!(beside(code, false), ["LaunchFailed */*/spot"], "{code}");
+        }
+        // The quota that was named is not that for standard instances.
+        assert_eq!(
+            beside("VcpuLimitExceeded", false),
+            ["LaunchFailed g5.xlarge/*/spot", "LaunchFailed m5.large/*/spot"]
+        );
+        let shortages = |refusals: Vec<String>| refusals.iter().filter(|one| one.starts_with("NoCapacity")).count();
+        assert_eq!(shortages(beside("InvalidParameterCombination", true)), 2);
+        assert_eq!(shortages(beside("InsufficientInstanceCapacity", false)), 3);
     }
 
     #[test]

@@ -26,6 +26,12 @@ fn like_claims_share_a_few_fleets_and_get_one_instance_each_through_lost_replies
             (claims.len(), staying.filter(|claim| claim["status"]["providerID"].is_string()).count())
         });
     };
+    // Each node is reckoned at two interfaces of ten addresses, and the first subnets hold about 600.
+    if count > 500 {
+        for subnet in aws.list("subnets") {
+            aws.post("subnet", json!({ "zone": subnet["zone"] }));
+        }
+    }
     // So many stand-in kubelets would take most of the time.
     aws.faults(json!({ "ec2Rates": true, "neverJoin": true, "pageSize": 1000 }));
     cluster.apply_all([
@@ -95,8 +101,13 @@ fn a_successor_batches_the_claims_that_it_finds_unless_they_may_have_an_instance
         "karpenter.k8s.aws/ec2nodeclass": "default", "karpenter.sh/nodeclaim": "main-restored",
     });
     let restored = aws.post("launch", json!({ "tags": tags, "ageSeconds": 60 }));
-    aws.faults(json!({ "errors": [] }));
+    aws.faults(json!({ "errors": [{ "action": "DescribeInstances", "code": "UnauthorizedOperation" }] }));
     let _successor = site.controller(&SETTINGS);
+    // The garbage collector, the claim that was sent and the others each have a first look.
+    eventually("the first listings have failed", PATIENCE, || {
+        aws.state()["failedCalls"]["DescribeInstances"].as_u64() > Some(3)
+    });
+    aws.faults(json!({ "errors": [] }));
     eventually_eq("claims with an instance", PATIENCE, count, || {
         cluster.list("NodeClaim").iter().filter(|claim| claim["status"]["providerID"].is_string()).count()
     });

@@ -82,4 +82,20 @@ fn a_new_ami_rolls_five_nodes_one_at_a_time_and_once_each() {
     steps.extend(old.iter().map(|one| (at(one, "terminatedAt"), "terminate")));
     steps.sort_by(|a, b| a.0.total_cmp(&b.0));
     assert_eq!(steps.iter().map(|step| step.1).collect::<Vec<_>>(), ["launch", "terminate"].repeat(NODES));
+
+    a_recall_goes_back_one_release_until_the_next_is_old_enough(&site, &old[0]["imageId"], &new[0]["imageId"]);
+}
+
+fn a_recall_goes_back_one_release_until_the_next_is_old_enough(site: &Site, previous: &Value, recalled: &Value) {
+    let holds = |image: &Value| {
+        let class = site.cluster.get("EC2NodeClass", "default");
+        class["status"]["amis"].as_array().unwrap().iter().any(|held| held["id"] == *image)
+    };
+    site.aws.post("ami-recall", json!({}));
+    eventually("the class has dropped the recalled image", PATIENCE, || !holds(recalled));
+    assert!(holds(previous), "the class went past the image that the parameter names");
+
+    site.aws.post("ami-release", json!({}));
+    // Long enough for cached lookups to expire, and for the class to be resolved again.
+    stays(Duration::from_secs(10), || holds(previous));
 }

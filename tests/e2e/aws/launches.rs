@@ -90,40 +90,49 @@ fn launches_go_on_through_outages_full_subnets_empty_replays_and_disrupted_zones
     launch(&site, "first", &SMALL_TYPES);
     assert!(controller.stop().success());
 
-    // EC2 would launch into these, and the node's pod would get no address.
+    // EC2 would launch into these. In the first the node's pod would get no address, and in the second the CNI no
+    // spare interface.
     for subnet in site.aws.list("subnets").iter().filter(|subnet| subnet["zone"] != ZONES[2]) {
-        site.aws.post("subnet", json!({ "id": subnet["id"], "freeAddresses": 1 }));
+        let free = if subnet["zone"] == ZONES[0] { 1 } else { 15 };
+        site.aws.post("subnet", json!({ "id": subnet["id"], "freeAddresses": free }));
     }
     site.aws.faults(json!({ "outages": ["iam", "ssm"], "pick": "cheapest" }));
     let _successor = site.controller(&[("GC_INTERVAL", "1s"), ("CLOUD_VISIBILITY_WINDOW", "6s")]);
     assert_eq!(launch(&site, "second", &SMALL_TYPES)["zone"], ZONES[2]);
     site.aws.faults(json!({ "outages": [] }));
 
-    let claim = an_empty_replay_launches_no_second_instance(&site);
-    an_instance_in_a_disrupted_zone_is_neither_given_up_nor_leaked(&site, &claim);
+    for (name, replays, disruption) in [
+        ("replayed", json!({ "emptyReplays": true }), "disruptedZones"),
+        ("garbled", json!({ "replayError": "InternalError" }), "silentZones"),
+    ] {
+        site.aws.faults(replays);
+        let claim = a_replay_without_ids_launches_no_second_instance(&site, name);
+        an_instance_in_a_disrupted_zone_is_neither_given_up_nor_leaked(&site, &claim, name, disruption);
+    }
     a_pod_is_told_that_addresses_are_short(&site);
+    a_tight_subnet_serves_a_pod_that_has_no_other(&site);
 }
 
 /// Returns the claim. Its node never joins, so only EC2 can vouch for its instance.
-fn an_empty_replay_launches_no_second_instance(site: &Site) -> Value {
-    let fleets = site.aws.calls("CreateFleet");
+fn a_replay_without_ids_launches_no_second_instance(site: &Site, name: &str) -> Value {
+    let (fleets, instances) = (site.aws.calls("CreateFleet"), site.aws.instances().len());
     site.aws.faults(json!({
-        "emptyReplays": true, "visibilityDelaySeconds": 2, "neverJoin": true,
+        "visibilityDelaySeconds": 2, "neverJoin": true,
         "errors": [{ "action": "CreateFleet", "loseReply": true, "count": 1 }],
     }));
-    site.cluster.apply_all([pool("replayed", &SMALL_TYPES, &["on-demand"], ""), pod_for_pool("replayed")]);
+    site.cluster.apply_all([pool(name, &SMALL_TYPES, &["on-demand"], ""), pod_for_pool(name)]);
     let claim = eventually_some("the claim has an instance", PATIENCE, || {
-        let claims = site.cluster.select("NodeClaim", &format!("{POOL_LABEL}=replayed"));
+        let claims = site.cluster.select("NodeClaim", &format!("{POOL_LABEL}={name}"));
         claims.into_iter().find(|claim| claim["status"]["providerID"].is_string())
     });
     assert!(site.aws.calls("CreateFleet") >= fleets + 2, "the request was sent again");
-    assert_eq!(site.aws.instances().len(), 3);
+    assert_eq!(site.aws.instances().len(), instances + 1);
     site.assert_paired(3);
     claim
 }
 
-fn an_instance_in_a_disrupted_zone_is_neither_given_up_nor_leaked(site: &Site, claim: &Value) {
-    site.aws.faults(json!({ "disruptedZones": ZONES }));
+fn an_instance_in_a_disrupted_zone_is_neither_given_up_nor_leaked(site: &Site, claim: &Value, pod: &str, fault: &str) {
+    site.aws.faults(json!({ (fault): ZONES }));
     let (instance, listings) = (site.aws.instances().pop().unwrap(), site.aws.calls("DescribeInstances"));
     eventually("listings have lacked it for longer than the visibility window", PATIENCE, || {
         site.aws.calls("DescribeInstances") > listings + 12
@@ -132,11 +141,19 @@ fn an_instance_in_a_disrupted_zone_is_neither_given_up_nor_leaked(site: &Site, c
     assert!(latest.is_object() && latest["metadata"]["deletionTimestamp"].is_null(), "{latest}");
     assert!(site.aws.runs(&instance));
 
-    site.cluster.delete("Pod", "replayed");
+    site.cluster.delete("Pod", pod);
     site.cluster.delete("NodeClaim", name_of(claim));
     eventually("the claim has gone", PATIENCE, || site.cluster.get("NodeClaim", name_of(claim)).is_null());
     assert!(!site.aws.runs(&instance));
-    site.aws.faults(json!({ "disruptedZones": [] }));
+    site.aws.faults(json!({ (fault): [] }));
+}
+
+fn a_tight_subnet_serves_a_pod_that_has_no_other(site: &Site) {
+    let spec = json!({ "nodeSelector": { (POOL_LABEL): "tight", "topology.kubernetes.io/zone": ZONES[1] } });
+    site.cluster.apply_all([pool("tight", &SMALL_TYPES, &["on-demand"], ""), pod("tight", "1", &spec.to_string())]);
+    eventually("the pod's instance has launched", PATIENCE, || {
+        site.aws.instances().iter().any(|one| one["tags"][POOL_LABEL] == "tight" && one["zone"] == ZONES[1])
+    });
 }
 
 fn a_pod_is_told_that_addresses_are_short(site: &Site) {

@@ -6,7 +6,7 @@ use super::{
     double::CLUSTER,
     site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, pool},
 };
-use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, text};
+use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, name_of, text};
 
 const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
 
@@ -34,6 +34,7 @@ fn garbage_and_interruptions_remove_only_what_is_ours_and_lost() {
     garbage_is_collected_once_listings_succeed(&site);
     idle_notices_change_nothing(&site, &controller, &strangers[0]);
     a_spot_warning_replaces_its_node_once(&site);
+    claims_do_not_outlive_instances_that_ec2_has_forgotten(&site);
     for stranger in &strangers {
         assert!(site.aws.runs(stranger), "the instance with the tags {} was terminated", stranger["tags"]);
     }
@@ -82,14 +83,50 @@ fn staying_claims(site: &Site) -> Vec<Value> {
 
 #[track_caller]
 fn await_replacement(site: &Site, instance: &Value) {
+    await_removal(site, instance);
+    site.await_running("web", 2);
+}
+
+#[track_caller]
+fn await_removal(site: &Site, instance: &Value) {
     eventually("the claim and its node have gone", PATIENCE, || {
-        site.cluster.get("NodeClaim", claim_name(instance)).is_null()
-            && site.cluster.get("Node", text(&instance["nodeName"])).is_null()
+        claim_holding(site, instance).is_none() && site.cluster.get("Node", text(&instance["nodeName"])).is_null()
     });
     eventually("its pod has gone", PATIENCE, || {
         site.cluster.list("Pod").iter().all(|pod| pod["spec"]["nodeName"] != instance["nodeName"])
     });
-    site.await_running("web", 2);
+}
+
+/// As the controller manager would, after most of a minute.
+fn mark_silent(site: &Site, instance: &Value) {
+    let silent = json!({ "conditions": [{ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown" }] });
+    site.cluster.patch_status("Node", text(&instance["nodeName"]), silent);
+}
+
+fn claims_do_not_outlive_instances_that_ec2_has_forgotten(site: &Site) {
+    // Two in one zone, so that the other shows that EC2 answers for it.
+    let spec =
+        json!({ "terminationGracePeriodSeconds": 0, "nodeSelector": { "topology.kubernetes.io/zone": "us-east-1b" } });
+    site.cluster.apply(deployment("pair", 2, MOST_OF_A_NODE, &spec.to_string()));
+    let forget = || {
+        site.await_running("pair", 2);
+        site.aws.post("terminate", json!({ "id": site.host_of("pair")["id"], "ageSeconds": 2 * 3600 }))
+    };
+
+    let collected = forget();
+    mark_silent(site, &collected);
+    await_removal(site, &collected);
+
+    let deleted = forget();
+    site.cluster.delete("NodeClaim", &claim_holding(site, &deleted).expect("its node is still Ready"));
+    await_removal(site, &deleted);
+}
+
+/// By its provider id, since its tag may still be its batch's.
+fn claim_holding(site: &Site, instance: &Value) -> Option<String> {
+    let claims = site.cluster.list("NodeClaim");
+    let holder = claims.iter().find(|claim| claim["status"]["providerID"] == instance["providerId"]);
+    holder.map(|claim| name_of(claim).to_owned())
 }
 
 fn garbage_is_collected_once_listings_succeed(site: &Site) {
@@ -98,9 +135,7 @@ fn garbage_is_collected_once_listings_succeed(site: &Site) {
     site.aws.faults(json!({ "errors": [{ "action": "DescribeInstances", "code": "UnauthorizedOperation" }] }));
     let orphan = launch_old(site, tags_of(CLUSTER));
     site.aws.post("terminate", json!({ "id": dead["id"] }));
-    // As the controller manager would, after most of a minute.
-    let silent = json!({ "conditions": [{ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown" }] });
-    site.cluster.patch_status("Node", text(&dead["nodeName"]), silent);
+    mark_silent(site, dead);
 
     let listings = site.aws.calls("DescribeInstances");
     eventually("listings have failed for longer than the visibility window", PATIENCE, || {

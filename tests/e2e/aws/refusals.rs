@@ -53,6 +53,8 @@ impl Refused {
             let pool = site.cluster.get("NodePool", self.name);
             text(&pool["metadata"]["annotations"]["headroom.sh/outages"]).contains(self.code)
         });
+        let annotations = site.cluster.get("NodePool", self.name)["metadata"]["annotations"].to_string();
+        assert!(!annotations.contains("UnfulfillableCapacity"), "other pools would avoid these too: {annotations}");
         let expected = json!([self.pod_reason, self.name, self.pool_reason, true]);
         eventually_eq("the answer of `why`", PATIENCE, expected, || {
             let answer = site.ask(&["why", self.name]);
@@ -67,7 +69,7 @@ fn refusals_are_explained_with_their_code_hold_up_nobody_else_and_clear() {
     let site = Site::start();
     let mut shortages = vec![json!({ "capacityType": "spot" })];
     shortages.extend(REFUSED.map(|refused| json!({ "instanceType": refused.instance_type, "code": refused.code })));
-    site.aws.faults(json!({ "shortages": shortages }));
+    site.aws.faults(json!({ "shortages": shortages, "vagueErrors": true }));
     let controller = site.controller(&[("SHORTAGE_BACKOFF", "5s")]);
     site.cluster.apply(class("default", json!({})));
     for Refused { name, instance_type, .. } in REFUSED {
