@@ -27,6 +27,16 @@ pub struct CloudError {
     pub message: String,
 }
 
+impl CloudError {
+    /// The code of a reply that leaves out, without a word, the instance that was asked for. The cloud may have
+    /// forgotten it long after its end, or have lost sight of its zone.
+    pub(crate) const OMITTED: &str = "InstanceOmitted";
+
+    pub(crate) fn is_omission(&self) -> bool {
+        self.code == Self::OMITTED
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ResolvedClass {
     /// Its conditions are the inputs of `Ready`, without `Ready` itself.
@@ -230,6 +240,7 @@ pub trait Cloud: Send + Sync {
     }
 
     /// Unlike a listing, it fails rather than miss an instance in a zone that is disrupted. A young one may be missing.
+    /// It may fail in the same way for one that ended long ago.
     async fn instance(&self, provider_id: &str) -> Result<Option<Instance>, CloudError> {
         Ok(self.instances(None).await?.into_iter().find(|instance| instance.provider_id == provider_id))
     }

@@ -64,7 +64,12 @@ impl ErrorClass {
             | "ThrottlingException"
             | "RequestThrottled"
             | "TooManyRequestsException" => Self::Throttled,
-            NO_REPLY | "InternalError" | "InternalFailure" | "ServerInternal" | "ServiceUnavailable"
+            NO_REPLY
+            | CloudError::OMITTED
+            | "InternalError"
+            | "InternalFailure"
+            | "ServerInternal"
+            | "ServiceUnavailable"
             | "Unavailable" => Self::OutcomeUnknown,
             "InvalidLaunchTemplateName.NotFoundException" | "InvalidLaunchTemplateId.NotFound" => Self::TemplateMissing,
             "InvalidParameterValue" if names_instance_profile(&error.message) => Self::ProfileMissing,

@@ -13,7 +13,7 @@ use super::error::ErrorClass;
 use super::merged::{Answers, Merged};
 use super::{
     clients::{read_bucket, tag_bucket, write_bucket},
-    error::{During, failure, incomplete},
+    error::{During, failure, incomplete, unless},
     tags,
 };
 use crate::{
@@ -89,8 +89,8 @@ impl Instances {
     /// Looks first, so that waiting for an instance to go costs only reads, which have the larger allowance.
     pub async fn terminate(&self, provider_id: &str) -> Result<Termination, CloudError> {
         let Some((zone, id)) = place(provider_id) else { return Ok(Termination::NotFound) };
-        let Some(found) = self.find(provider_id).await? else {
-            // An instance too young to be listed can still be terminated.
+        let Some(found) = unless(self.find(provider_id).await, CloudError::OMITTED)?.flatten() else {
+            // An instance that is too young to be listed, or that a disrupted zone hides, can still be terminated.
             return match self.terminate_all(vec![id.to_owned()]).await.remove(id) {
                 // The permission depends on the instance's tags, and one that does not exist has none.
                 Some(Err(error)) if error.code == "UnauthorizedOperation" => Ok(Termination::NotFound),
@@ -172,7 +172,6 @@ impl Instances {
         self.lookups.ask(zone, id, |ids| self.find_all(ids).boxed()).await
     }
 
-    /// An id that the reply leaves out without a word gets no answer.
     async fn find_all(&self, ids: Vec<String>) -> Answers<Option<Arc<Ec2Instance>>> {
         let (mut answers, mut calls) = (Answers::new(), vec![ids]);
         while let Some(ids) = calls.pop() {
@@ -180,6 +179,11 @@ impl Instances {
             let pages = self.ec2.describe_instances().set_instance_ids(Some(ids.clone())).into_paginator();
             match pages.items().send().try_collect().await.during(DESCRIBE) {
                 Ok(listed) => {
+                    // Those that the reply has are overwritten.
+                    answers.extend(ids.into_iter().map(|id| {
+                        let omitted = failure(DESCRIBE, CloudError::OMITTED, &format!("the reply has no {id}"));
+                        (id, Err(omitted))
+                    }));
                     let instances =
                         listed.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default());
                     answers

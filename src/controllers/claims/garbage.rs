@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
+use super::absence::{self, is_shifted};
 use super::launch::batch;
 use super::{outages, tags, writes};
 use crate::{
@@ -112,7 +113,7 @@ async fn collect(env: &Env, occupied: &mut Repeats) -> Result<Vec<Instance>, Err
     let terminations: Vec<_> = orphans.iter().map(|instance| terminate(env, instance)).collect();
     stream::iter(terminations).buffer_unordered(CONCURRENCY).count().await;
     let removals: Vec<_> =
-        bereft.iter().map(|claim| remove(env, claim).instrument(writes::span(CONTROLLER, claim))).collect();
+        bereft.iter().map(|claim| remove(env, claim, &instances).instrument(writes::span(CONTROLLER, claim))).collect();
     stream::iter(removals).buffer_unordered(CONCURRENCY).count().await;
     Ok(instances)
 }
@@ -145,10 +146,6 @@ fn suspects(
 fn has_lost_instance(claim: &NodeClaim, listed: Option<&Instance>, window: Duration, listed_at: Timestamp) -> bool {
     !lifecycle::is_deleting(claim)
         && listed.map_or_else(|| lifecycle::launched_longer_ago(claim, window, listed_at), |instance| instance.going)
-}
-
-fn is_shifted(env: &Env, zone: Option<&str>) -> bool {
-    env.store().outage_log().all().any(|outage| outage.shifts(zone, env.now()))
 }
 
 fn has_ready_node(store: &Store, provider_id: &str) -> bool {
@@ -204,11 +201,12 @@ async fn terminate(env: &Env, instance: &Instance) {
     });
 }
 
-async fn remove(env: &Env, claim: &NodeClaim) {
+async fn remove(env: &Env, claim: &NodeClaim, listed: &[Instance]) {
     let provider_id = lifecycle::provider_id(claim).unwrap_or_default();
     // A listing can lack the instances of a disrupted zone.
     let is_gone = match env.cloud.instance(provider_id).await {
         Ok(found) => found.is_none_or(|instance| instance.going),
+        Err(error) if error.is_omission() && absence::is_confirmed(env, claim, listed) => true,
         Err(error) => return tracing::warn!(%error, "could not look for the instance of a nodeclaim"),
     };
     if !is_gone

@@ -1,5 +1,6 @@
 //! The life of a NodeClaim: its launch, its node's registration, its drain and its end.
 
+mod absence;
 pub mod consistency;
 pub mod drain;
 pub mod garbage;
