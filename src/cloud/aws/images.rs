@@ -82,8 +82,9 @@ impl Images {
             let is_young = alias.ends_with("@latest")
                 && !self.is_aged(released.max(latest.created))
                 && held.iter().all(|one| one.id != id);
-            let earlier = if is_young { self.predecessor(latest, held).await? } else { None };
-            described.push(earlier.as_ref().unwrap_or(latest).status(requirements));
+            let releases = if is_young { self.releases(latest).await? } else { Vec::new() };
+            let earlier = stand_in(latest, &releases, held, |created| self.is_aged(created));
+            described.push(earlier.unwrap_or(latest).status(requirements));
         }
         Ok(described)
     }
@@ -92,17 +93,14 @@ impl Images {
         since.is_none_or(|since| self.minimum_age.is_zero() || has_passed(since, self.minimum_age, Timestamp::now()))
     }
 
-    /// The newest earlier release of an image that is old enough, or that the class has already.
-    async fn predecessor(&self, latest: &Image, held: &[AmiStatus]) -> Result<Option<Image>, CloudError> {
-        let (Some(line), Some(owner)) = (latest.name.as_deref().and_then(release_line), latest.owner.clone()) else {
-            return Ok(None);
+    /// The images whose names differ from this one's in the version alone.
+    async fn releases(&self, image: &Image) -> Result<Vec<Image>, CloudError> {
+        let (Some(line), Some(owner)) = (image.name.as_deref().and_then(release_line), image.owner.clone()) else {
+            return Ok(Vec::new());
         };
-        let releases = self.search(vec![filter("name", &[&format!("{line}*")])], vec![owner]).await?.into_iter();
-        let earlier = releases
-            .filter(|one| one.name.as_deref().and_then(release_line) == Some(line) && one.created < latest.created);
-        let usable = earlier
-            .filter(|one| !one.deprecated && (self.is_aged(one.created) || held.iter().any(|held| held.id == one.id)));
-        Ok(usable.max_by_key(|one| one.created))
+        let mut releases = self.search(vec![filter("name", &[&format!("{line}*")])], vec![owner]).await?;
+        releases.retain(|one| one.name.as_deref().and_then(release_line) == Some(line));
+        Ok(releases)
     }
 
     /// The best image for each architecture among those that match a term.
@@ -175,6 +173,35 @@ impl Images {
     }
 }
 
+/// The release to use while the parameter that names `latest` is young. `None` if there is no reason to wait.
+fn stand_in<'a>(
+    latest: &Image,
+    releases: &'a [Image],
+    held: &[AmiStatus],
+    is_aged: impl Fn(Option<Timestamp>) -> bool,
+) -> Option<&'a Image> {
+    let own = releases.iter().find(|one| held.iter().any(|held| held.id == one.id));
+    // A recall sets the parameter back, which does not make its image young. The recalled one may have been deleted.
+    let is_recall = match own {
+        Some(own) => own.created > latest.created,
+        None => {
+            let line = latest.name.as_deref().and_then(release_line);
+            let has_lost_own = held.iter().any(|one| one.name.as_deref().and_then(release_line) == line);
+            (has_lost_own && is_aged(latest.created)) || releases.iter().any(|one| one.created > latest.created)
+        }
+    };
+    if is_recall {
+        return None;
+    }
+    let is_between = |one: &Image| one.created < latest.created && own.is_none_or(|own| own.created < one.created);
+    let between: Vec<&Image> = releases.iter().filter(|one| is_between(one)).collect();
+    // One release that the class has passed over may be a recalled one. More mean that they come faster than they age.
+    if own.is_some() && between.len() < 2 {
+        return own;
+    }
+    between.into_iter().filter(|one| !one.deprecated && is_aged(one.created)).max_by_key(|one| one.created).or(own)
+}
+
 /// An image's name without its version, such as `-v20260101`, `-v1.50.0-431fe75a` or `-2026.01.15`.
 fn release_line(name: &str) -> Option<&str> {
     let versioned =
@@ -222,6 +249,35 @@ mod tests {
             image("only", "arm64", 1, true),
         ]);
         assert_eq!(best.iter().map(|image| image.id.as_str()).collect::<Vec<_>>(), ["new", "only"]);
+    }
+
+    #[test]
+    fn a_young_parameter_moves_a_class_only_after_a_recall_or_when_it_falls_behind() {
+        let image = |number: i64| Image {
+            id: number.to_string(),
+            name: Some(format!("node-v{number}")),
+            arch: "amd64",
+            created: Timestamp::from_second(number).ok(),
+            deprecated: false,
+            owner: None,
+        };
+        // Releases up to 3 are old enough.
+        for (case, published, latest, held, expected) in [
+            ("a release", vec![1, 2, 4], 4, Some(2), 2),
+            ("a release that was built long before", vec![1, 2, 3], 3, Some(2), 2),
+            ("a new class", vec![1, 2, 4], 4, None, 2),
+            ("a recall", vec![1, 2, 3], 2, Some(3), 2),
+            ("a recall that deleted the image", vec![1, 2], 2, Some(3), 2),
+            ("a new class after a recall", vec![1, 2, 3], 2, None, 2),
+            ("the release after a recall", vec![1, 2, 3, 4], 4, Some(2), 2),
+            ("releases that come faster than they age", vec![1, 2, 3, 4, 5], 5, Some(2), 3),
+            ("and none of which has aged", vec![3, 4, 5, 6], 6, Some(3), 3),
+        ] {
+            let (latest, releases) = (image(latest), published.into_iter().map(image).collect::<Vec<_>>());
+            let held = Vec::from_iter(held.map(|number| image(number).status(Vec::new())));
+            let taken = stand_in(&latest, &releases, &held, |created| created <= image(3).created);
+            assert_eq!(taken.unwrap_or(&latest).id, image(expected).id, "{case}");
+        }
     }
 
     #[test]
