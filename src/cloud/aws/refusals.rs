@@ -10,12 +10,33 @@ use crate::{
 
 /// The categories that share EC2's vCPU quota for standard instances.
 const STANDARD_CATEGORIES: [&str; 11] = ["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"];
+/// EC2 gives this for a shortage, and also for the other choices of a fleet that failed for a reason that it names once.
+const VAGUE: &str = "UnfulfillableCapacity";
 const SPOT_ROLE_ADVICE: &str = "create the service-linked role for spot.amazonaws.com";
 
 pub struct Complaint<'a> {
     pub error: CloudError,
     /// The placements that it is about; `None` when EC2 did not say.
     pub about: Option<Vec<&'a Placement>>,
+}
+
+impl Complaint<'_> {
+    /// The complaint that says why this one's placements failed.
+    fn explained_by<'b>(&'b self, cause: Option<&'b Self>) -> &'b Self {
+        cause.filter(|_| self.error.code == VAGUE).unwrap_or(self)
+    }
+
+    fn is_cause(&self) -> bool {
+        matches!(
+            ErrorClass::of(&self.error),
+            ErrorClass::Permission
+                | ErrorClass::BadConfiguration
+                | ErrorClass::FamilyQuota
+                | ErrorClass::AccountQuota
+                | ErrorClass::SpotRoleMissing
+                | ErrorClass::ProfileMissing
+        )
+    }
 }
 
 /// The request that drew the complaints.
@@ -40,7 +61,9 @@ impl<'a> Attempt<'a> {
     /// `has_room` says whether a zone has a further subnet to try.
     pub fn refusals(&self, complaints: &[Complaint<'a>], has_room: impl Fn(&str) -> bool) -> Vec<Refusal> {
         let mut refusals = BTreeMap::new();
-        for complaint in complaints {
+        let cause = complaints.iter().find(|complaint| !self.launched && complaint.is_cause());
+        let explained: Vec<&Complaint<'a>> = complaints.iter().map(|entry| entry.explained_by(cause)).collect();
+        for (entry, &complaint) in complaints.iter().zip(&explained) {
             let class = ErrorClass::of(&complaint.error);
             let kind = if class == ErrorClass::NoCapacity && !self.is_particular {
                 OutageKind::NoCapacity
@@ -49,12 +72,12 @@ impl<'a> Attempt<'a> {
             };
             let scopes = if complaint.error.message.contains("spread placement group") {
                 // It holds seven instances in a zone, of whatever types.
-                let zones = self.affected(complaint).into_iter().map(|one| Some(one.zone.clone()));
+                let zones = self.affected(entry).into_iter().map(|one| Some(one.zone.clone()));
                 zones.map(|zone| OutageScope { zone, ..OutageScope::default() }).collect()
-            } else if self.is_general(class, complaint, complaints) {
+            } else if self.is_general(class, complaint, &explained) {
                 vec![whole(self.capacity_type)]
             } else {
-                self.affected(complaint).into_iter().filter_map(|one| self.scope(class, one, &has_room)).collect()
+                self.affected(entry).into_iter().filter_map(|one| self.scope(class, one, &has_room)).collect()
             };
             for scope in scopes {
                 refusals.entry((kind, scope.clone())).or_insert_with(|| refusal(kind, scope, &complaint.error));
@@ -64,7 +87,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Whether other instance types would fare no better. Trying them all would only delay the reason, or buy a GPU.
-    fn is_general(&self, class: ErrorClass, complaint: &Complaint<'a>, all: &[Complaint<'a>]) -> bool {
+    fn is_general(&self, class: ErrorClass, complaint: &Complaint<'a>, all: &[&Complaint<'a>]) -> bool {
         match class {
             _ if self.launched => false,
             ErrorClass::AccountQuota | ErrorClass::SpotRoleMissing | ErrorClass::ProfileMissing => true,
