@@ -98,7 +98,7 @@ impl Aws {
             // Resolving classes keeps these fresh, and a service that hangs meanwhile must not hold up launches.
             let cluster = self.cluster.access_at_hand(AmiFamily::of(&fleet.each.class.spec)).await?;
             let types = self.instance_types.at_hand().await?;
-            let Zones { subnets, count, refusals } = self.zones_for(fleet, &cluster);
+            let Zones { subnets, count, refusals } = self.zones_for(fleet, &cluster, &types);
             if subnets.is_empty() && !refusals.is_empty() {
                 return Ok(Err(refusals));
             }
@@ -192,11 +192,13 @@ impl Aws {
         });
         let instances =
             join_all(lookups.collect::<Vec<_>>()).await.into_iter().collect::<Result<Vec<_>, CloudError>>()?;
-        let each = self.addresses_for(request, &self.cluster.access_at_hand(AmiFamily::of(&request.class.spec)).await?);
-        instances
-            .iter()
-            .flat_map(|instance| &instance.subnet_id)
-            .for_each(|subnet| self.network.addresses.spend(subnet, each));
+        let cluster = self.cluster.access_at_hand(AmiFamily::of(&request.class.spec)).await?;
+        let types = self.instance_types.at_hand().await?;
+        for instance in &instances {
+            let Some(subnet) = &instance.subnet_id else { continue };
+            let taken = self.likely_addresses(request, &cluster, &types, &instance.instance_type);
+            self.network.addresses.spend(subnet, taken);
+        }
         Ok(Fleet::Answered { instances, refusals })
     }
 
