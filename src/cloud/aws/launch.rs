@@ -60,6 +60,12 @@ impl Launches {
     }
 }
 
+/// Whether a reply names an instance, or a reason for having none that will not pass in a moment.
+fn is_verdict(order: &Order, reply: &CreateFleetOutput) -> bool {
+    reply.instances().iter().any(|entry| !entry.instance_ids().is_empty())
+        || reply.errors().iter().any(|error| !ErrorClass::of(&complaint(order, error).error).is_transient())
+}
+
 impl Aws {
     pub(super) async fn launch_once(&self, fleet: &FleetRequest) -> Result<Fleet, CloudError> {
         let request = &fleet.each;
@@ -122,7 +128,7 @@ impl Aws {
             let is_replay = *in_doubt;
             let error = match self.send(&request.token, order, in_doubt).boxed().await {
                 // AWS promises only that a replay launches nothing more, not that it tells of the first call again.
-                Ok(reply) if is_replay && reply.instances().is_empty() && reply.errors().is_empty() => {
+                Ok(reply) if is_replay && !is_verdict(order, &reply) => {
                     return Ok(Fleet::TokenInUse);
                 }
                 Ok(reply) => return self.read_reply(request, order, &reply).await,
