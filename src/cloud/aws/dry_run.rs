@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use aws_sdk_ec2::types::{InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType};
+use aws_sdk_ec2::types::{
+    InstanceMarketOptionsRequest, InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, MarketType,
+    ResourceType,
+};
 use futures::FutureExt;
 
 use super::{
@@ -17,7 +20,7 @@ use super::{
     templates::Templates,
 };
 use crate::cloud::FleetRequest;
-use crate::model::{Pick, Reservation, Selector, keys};
+use crate::model::{CapacityType, Pick, Reservation, Selector, keys};
 use crate::units::Price;
 use crate::{
     api::EC2NodeClass, cloud::Choice, cloud::CloudError, cloud::LaunchRequest, cloud::ec2::user_data::ClusterAccess,
@@ -140,6 +143,9 @@ impl DryRuns {
         }
         // A fleet launches with the caller's RunInstances and PassRole permissions, which its own dry run does not try.
         let mut problem = None;
+        // A spot template tags the spot request, and EC2 refuses that for a launch which makes none.
+        let market = (order.capacity_type == CapacityType::Spot)
+            .then(|| InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).build());
         for (group, placement) in order.placements() {
             let template =
                 LaunchTemplateSpecification::builder().launch_template_name(&group.template.name).version(LATEST);
@@ -153,6 +159,7 @@ impl DryRuns {
                 .min_count(1)
                 .max_count(1)
                 .launch_template(template.build())
+                .set_instance_market_options(market.clone())
                 .instance_type(placement.instance_type.as_str().into())
                 .network_interfaces(interface.set_groups(Some(groups.to_vec())).build())
                 .set_tag_specifications(Some(tags::specifications(&tagged, &order.tags)));
