@@ -10,6 +10,7 @@ pub mod batch;
 mod choices;
 mod failure;
 mod launching;
+mod listing;
 mod outcome;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use self::launching::{Launching, Token};
+use self::listing::Listing;
 use super::{LIFECYCLE, writes};
 use crate::api::NodeClaim;
 use crate::controllers::classes::shapes;
@@ -44,6 +46,7 @@ struct Launches {
     progress: Mutex<BTreeMap<String, Option<Launching>>>,
     errors: Mutex<Repeats>,
     lessons: Arc<shapes::Cache>,
+    listing: Listing,
 }
 
 pub async fn run(env: Arc<Env>) {
@@ -56,7 +59,14 @@ pub async fn run(env: Arc<Env>) {
 impl Launches {
     fn inherit(store: &Store, now: Timestamp) -> Self {
         let found = batch::waiting(store).map(|claim| batch::id(claim).to_owned()).collect();
-        Self { began: now, found, progress: Mutex::default(), errors: Mutex::default(), lessons: Arc::default() }
+        Self {
+            began: now,
+            found,
+            progress: Mutex::default(),
+            errors: Mutex::default(),
+            lessons: Arc::default(),
+            listing: Listing::default(),
+        }
     }
 
     fn is_inherited(&self, claim: &NodeClaim) -> bool {
@@ -120,11 +130,14 @@ impl Launches {
 
     /// A claim that comes from a backup may have an instance and no attempt. It goes alone, so as to adopt that.
     async fn set_aside_tagged(&self, env: &Env, claims: &mut Vec<Arc<NodeClaim>>) {
-        // Launches go on without a listing, and an instance that is missed is collected as garbage.
-        let listed = env.cloud.instances(None).await.unwrap_or_default();
-        let tags: BTreeSet<_> = listed.into_iter().filter_map(|instance| instance.claim).collect();
+        let tags = self.listing.tags(|| env.cloud.instances(None)).await;
+        // Launches go on without a listing, and each claim that could have an instance then looks for its own.
+        let may_have_one = |claim: &NodeClaim| match &tags {
+            Some(tags) => tags.contains(&claim.name_any()),
+            None => self.is_inherited(claim),
+        };
         let mut progress = self.progress.lock();
-        for claim in claims.iter().filter(|claim| tags.contains(&claim.name_any())) {
+        for claim in claims.iter().filter(|claim| may_have_one(claim)) {
             progress.insert(batch::id(claim).to_owned(), Some(Launching::new(Token::Inherited, &self.lessons)));
         }
         claims.retain(|claim| is_free(claim, &progress));
