@@ -19,7 +19,7 @@ use crate::controllers::classes::shapes;
 use crate::controllers::runtime::{Env, Error};
 use crate::convert::Kind;
 use crate::convert::lifecycle::{self, LAUNCHED};
-use crate::model::has_passed;
+use crate::model::{Timestamp, has_passed};
 use crate::units::backoff::Backoff;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -158,8 +158,7 @@ impl Launching {
 
     fn is_overdue(&self, env: &Env, claims: Claims<'_>) -> bool {
         let timeout = env.settings.launch_timeout;
-        has_passed(lifecycle::created(&claims[0]), timeout, env.now())
-            && self.working_since.elapsed() >= FAIR_CHANCE.min(timeout)
+        have_all_waited(claims, timeout, env.now()) && self.working_since.elapsed() >= FAIR_CHANCE.min(timeout)
     }
 
     async fn choose_and_send(&mut self, env: &Env, claims: Claims<'_>) -> Transition {
@@ -284,10 +283,34 @@ impl Launching {
     }
 }
 
+/// A batch is given up as a whole, and a fresh claim may share it with one that was inherited.
+fn have_all_waited(claims: Claims<'_>, span: Duration, now: Timestamp) -> bool {
+    claims.iter().all(|claim| has_passed(lifecycle::created(claim), span, now))
+}
+
 async fn give_up(env: &Env, claims: Claims<'_>, failure: &Failure) -> Transition {
     let records = claims
         .iter()
         .map(|claim| outcome::record_failure(env, claim, failure).instrument(writes::span(LIFECYCLE, claim)));
     batch::all(records.collect()).await?;
     Ok(Some(FIRST_PAUSE))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    #[test]
+    fn a_batch_has_as_long_as_its_newest_claim() {
+        let at = |second: i64| Timestamp::from_second(second).unwrap();
+        let claims = [0, 1000].map(|second| {
+            let mut claim = NodeClaim::default();
+            claim.metadata.creation_timestamp = Some(Time(at(second)));
+            Arc::new(claim)
+        });
+        let is_overdue = |second| have_all_waited(&claims, Duration::from_secs(300), at(second));
+        assert_eq!([1299, 1300].map(is_overdue), [false, true]);
+    }
 }
