@@ -17,12 +17,11 @@ use super::{
     status::state_tone,
     table::Column::{Left, Right},
 };
-use crate::scheduling::Upkeep;
 use crate::{
     cluster,
     convert::Kind,
     disruption,
-    explain::{self, Consolidation, PlanJson, Reason, Savings, text},
+    explain::{self, Consolidation, PlanJson, Reason, Savings, Upkeeps, text},
     model::{Snapshot, Stage},
     scheduling::{LimitState, NewNode, Plan, Unschedulable},
     state::Mode,
@@ -104,7 +103,7 @@ fn draw(view: &View, consolidation: &Consolidation, warnings: &BTreeSet<String>)
             "  Only the files were read. To use the cluster's pools, claims and classes, add --cluster.",
         );
     }
-    draw_upkeep(&mut screen, plan.upkeep.iter());
+    draw_upkeep(&mut screen, &Upkeeps::of(snapshot, plan.upkeep.iter()));
     draw_limits(&mut screen, plan);
     if snapshot.machines.iter().any(|machine| machine.facts.pool().is_some()) {
         draw_consolidation(&mut screen, consolidation);
@@ -237,13 +236,12 @@ fn draw_unschedulable(screen: &mut Screen, plan: &Plan) {
     draw_rest(screen, rows.len(), "more group");
 }
 
-pub fn draw_upkeep<'a>(screen: &mut Screen, all: impl Iterator<Item = &'a Upkeep>) {
-    for (index, upkeep) in all.enumerate() {
+pub fn draw_upkeep(screen: &mut Screen, all: &Upkeeps<'_>) {
+    for (index, (sentence, is_short)) in all.lines().into_iter().enumerate() {
         if index == 0 {
             screen.gap();
         }
-        let tone = if upkeep.missing > 0 { Tone::Caution } else { Tone::Plain };
-        screen.line(tone, format!("{} {}", explain::upkeep_subject(upkeep), explain::upkeep_message(upkeep)));
+        screen.line(if is_short { Tone::Caution } else { Tone::Plain }, sentence);
     }
 }
 

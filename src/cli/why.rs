@@ -14,7 +14,7 @@ use crate::state::Mode;
 use crate::{
     cluster::Connection,
     disruption::{self, Blocker, Note, Standing},
-    explain::{self, Answer, Outlook, Owner, text},
+    explain::{self, Answer, Outlook, Owner, Upkeeps, text},
     model::keys,
     units::Price,
 };
@@ -41,6 +41,9 @@ pub struct WhyArgs {
 struct PodsReport<'a> {
     estimated_prices: bool,
     groups: Vec<Answer<'a>>,
+    /// Those that are short, unless pods were named.
+    #[serde(flatten)]
+    upkeep: Upkeeps<'a>,
 }
 
 #[derive(Serialize)]
@@ -94,13 +97,10 @@ fn why_pods(view: &View, target: Option<&Target<'_>>, args: &WhyArgs, globals: &
     for command in groups.iter_mut().flat_map(|answer| &mut answer.fixes).filter_map(|fix| fix.command.as_mut()) {
         command.push_str(&flags);
     }
-    let report = PodsReport { estimated_prices: explain::prices_are_estimated(&view.snapshot), groups };
-    let draw = || {
-        let mut screen = draw_pods(&report);
-        plan::draw_upkeep(&mut screen, view.plan.upkeep.iter().filter(|upkeep| target.is_none() && upkeep.missing > 0));
-        screen
-    };
-    Ok(args.query.output.print(|| &report, draw)?)
+    let short = view.plan.upkeep.iter().filter(|upkeep| target.is_none() && upkeep.missing > 0);
+    let upkeep = Upkeeps::of(&view.snapshot, short);
+    let report = PodsReport { estimated_prices: explain::prices_are_estimated(&view.snapshot), groups, upkeep };
+    Ok(args.query.output.print(|| &report, || draw_pods(&report))?)
 }
 
 /// So that a pasted command reaches the cluster that was asked about.
@@ -110,7 +110,7 @@ fn kubectl_flags(Connection { kubeconfig, context }: &Connection) -> String {
     flags.map(|(flag, value)| format!(" --{flag}={}", text::shell_word(&value))).collect::<Vec<_>>().concat()
 }
 
-fn draw_pods(PodsReport { estimated_prices, groups }: &PodsReport<'_>) -> Screen {
+fn draw_pods(PodsReport { estimated_prices, groups, upkeep }: &PodsReport<'_>) -> Screen {
     let mut screen = Screen::for_stdout();
     if groups.is_empty() {
         screen.line(Tone::Good, "No pod is waiting for a node.");
@@ -135,6 +135,7 @@ fn draw_pods(PodsReport { estimated_prices, groups }: &PodsReport<'_>) -> Screen
     if *estimated_prices && full.iter().any(names_a_price) {
         screen.note_estimates();
     }
+    plan::draw_upkeep(&mut screen, upkeep);
     screen
 }
 

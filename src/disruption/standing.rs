@@ -12,8 +12,9 @@ use super::{
         pod_blocks::PodBudgets,
         survey::{Candidate, Purpose, Survey, waits_until},
     },
+    scale_down,
 };
-use crate::model::Ailment;
+use crate::model::{Ailment, Cause};
 use crate::{
     model::{
         DisruptionReason, Leaving, Machine, Pod, PodVolume, Pool, Removal, Requirement, Snapshot, Test, Timestamp,
@@ -26,12 +27,29 @@ use crate::{
 pub enum Standing {
     /// `blockers` is never empty. `drift` is the message of its `Drifted` condition.
     Stays { blockers: Vec<Blocker>, drift: Option<String> },
-    /// This move could start now.
-    Due(Move),
+    /// This move could start now. It takes none to remove what a static pool has beyond its replicas.
+    Due(Option<Move>),
     /// Tainted for a move that may still be called off.
     Moving,
     /// Deleted, with this many pods still to leave.
     Draining { removal: Removal, pods: usize, hold: Option<Blocker> },
+}
+
+impl Standing {
+    /// Of each machine that a static pool has beyond its replicas.
+    pub fn of_surplus<'a>(snapshot: &'a Snapshot, pool: &'a Pool) -> Vec<(&'a Machine, Self)> {
+        let judge = |hold: Option<Blocker>| match hold {
+            Some(hold) => Self::Stays { blockers: vec![hold], drift: None },
+            None => Self::Due(None),
+        };
+        scale_down::excess(snapshot, pool).into_iter().map(|(machine, hold)| (machine, judge(hold))).collect()
+    }
+}
+
+/// `None` unless the machine is beyond the replicas of a static pool.
+fn as_surplus(snapshot: &Snapshot, machine: &Machine) -> Option<Standing> {
+    let all = Standing::of_surplus(snapshot, snapshot.pool_of(&machine.facts)?);
+    all.into_iter().find(|(one, _)| one.facts.name == machine.facts.name).map(|(_, standing)| standing)
 }
 
 /// What else an operator would want to know of a machine.
@@ -45,6 +63,10 @@ pub enum Note {
     Unhealthy(Ailment),
     /// It takes no new pods until its Jobs have finished.
     FinishingJobs,
+    /// It goes once nothing holds it, since its pool keeps so many nodes.
+    Surplus(u32),
+    /// It is due as surplus, and this would block its drain.
+    DrainHeld(Blocker),
     Surge(Arc<Pod>),
     NoSurge(Arc<Pod>, SurgeObstacle),
 }
@@ -54,7 +76,15 @@ pub fn notes(snapshot: &Snapshot, machine: &Machine) -> Vec<Note> {
     let Some((pool, claim)) = snapshot.pool_of(facts).zip(facts.claim.as_ref()).filter(|_| !facts.is_deleted()) else {
         return Vec::new();
     };
+    let surplus = as_surplus(snapshot, machine).and_then(|standing| match standing {
+        Standing::Due(_) => {
+            let removal = Removal { cause: Cause::ScaledDown, detail: String::new() };
+            drain_hold(snapshot, machine, &removal).map(Note::DrainHeld)
+        }
+        _ => pool.replicas.map(Note::Surplus),
+    });
     let own = [
+        surplus,
         renewal::turned_away(snapshot, machine).cloned().map(Note::Undersized),
         renewal::expiry_turn(claim, pool).map(Note::ExpiryTurn),
         claim.at_risk_since.map(|_| Note::AtRisk),
@@ -95,13 +125,14 @@ pub fn standing(snapshot: &Snapshot, options: &Options, machine: usize) -> Stand
             pods: drain_step(&subject.pods, None, snapshot.now).remaining,
             hold: drain_hold(snapshot, subject, removal),
         },
+        None if let Some(found) = as_surplus(snapshot, subject) => found,
         None => {
             let mut snapshot = snapshot.clone();
             snapshot.ongoing.nominated = awaited_machines(&snapshot);
             let survey = Survey::new(&snapshot, options, Purpose::Start);
             let drift = subject.facts.claim.as_ref().and_then(|claim| claim.drifted.clone()).map(|(_, drift)| drift);
             match survey.candidate(machine).and_then(|candidate| best_alone(&survey, &candidate)) {
-                Ok(found) => Standing::Due(found),
+                Ok(found) => Standing::Due(Some(found)),
                 Err(first) => Standing::Stays { blockers: all_blockers(&survey, subject, first), drift },
             }
         }

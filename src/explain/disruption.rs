@@ -28,7 +28,8 @@ pub fn standing_message(standing: &Standing) -> String {
                 None => why,
             }
         }
-        Standing::Due(step) => format!(
+        Standing::Due(None) => "it can go now, as its pool is static and has more nodes than replicas".to_owned(),
+        Standing::Due(Some(step)) => format!(
             "it can go now, as {}: {}",
             step.renewal.map_or(reason_name(step.reason), renewal_name),
             move_message(step)

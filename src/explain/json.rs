@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use super::upkeep::{UpkeepJson, upkeep_json};
+use super::upkeep::Upkeeps;
 use super::{Owner, Reason, limit_message, limit_reason, pod_message, rejection_message, rejection_name};
 use crate::{
     limits::{Breach, Source},
@@ -25,10 +25,8 @@ pub struct PlanJson<'a> {
     unschedulable: Vec<UnschedulableJson<'a>>,
     node_pools: Vec<ReportJson<'a>>,
     capacity_limits: Vec<ReportJson<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    static_pools: Vec<UpkeepJson<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    capacity_buffers: Vec<UpkeepJson<'a>>,
+    #[serde(flatten)]
+    upkeep: Upkeeps<'a>,
 }
 
 #[derive(Serialize)]
@@ -125,8 +123,7 @@ pub fn plan_json<'a>(snapshot: &'a Snapshot, plan: &'a Plan) -> PlanJson<'a> {
         unschedulable: plan.unschedulable.iter().map(unschedulable_json).collect(),
         node_pools: pools.into_iter().map(report_json).collect(),
         capacity_limits: limits.into_iter().map(report_json).collect(),
-        static_pools: plan.upkeep.iter().filter(|one| one.namespace.is_none()).map(upkeep_json).collect(),
-        capacity_buffers: plan.upkeep.iter().filter(|one| one.namespace.is_some()).map(upkeep_json).collect(),
+        upkeep: Upkeeps::of(snapshot, plan.upkeep.iter()),
     }
 }
 

@@ -31,7 +31,7 @@ pub use savings::{Consolidation, Savings};
 pub use spelling::closest;
 pub use startup::{StartupObstacle, ailment_message, never_initialized_message, never_registered_message};
 pub use status::{RollJson, Scope, Status, status};
-pub use upkeep::{upkeep_message, upkeep_subject};
+pub use upkeep::{Upkeeps, upkeep_message};
 pub use warnings::{
     dump_gaps, overlay_conflict_message, policy_warnings, pool_warnings, refused_object, skipped_objects,
     unsupported_pods,

@@ -48,6 +48,10 @@ pub fn note_message(note: &Note) -> String {
             super::ailment_message(ailment),
             ailment.due
         ),
+        Note::Surplus(replicas) => {
+            format!("Its pool keeps {}, so it goes once nothing holds it.", text::count(*replicas as usize, "node"))
+        }
+        Note::DrainHeld(hold) => format!("Its drain would be blocked: {}.", super::blocker_message(hold)),
         Note::FinishingJobs => "It takes no new pods, so that it can go once its Jobs finish.".to_owned(),
         Note::Surge(pod) => format!("Pod {pod} is evicted only once its successor is Ready."),
         Note::NoSurge(pod, obstacle) if obstacle.is_operators() => format!("Its {}.", no_surge_message(pod, obstacle)),

@@ -3,38 +3,90 @@
 use serde::Serialize;
 
 use super::rejection::{rejection_message, rejection_name};
-use super::text;
+use super::{standing_message, text};
+use crate::disruption::{Blocker, Standing};
+use crate::model::Snapshot;
 use crate::scheduling::{Rejection, Upkeep};
 
+/// The two lists that `plan` and `why` have in their JSON.
 #[derive(Serialize)]
-pub(super) struct UpkeepJson<'a> {
+#[serde(rename_all = "camelCase")]
+pub struct Upkeeps<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    static_pools: Vec<UpkeepJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    capacity_buffers: Vec<UpkeepJson<'a>>,
+}
+
+impl<'a> Upkeeps<'a> {
+    pub fn of(snapshot: &'a Snapshot, all: impl Iterator<Item = &'a Upkeep>) -> Self {
+        let (static_pools, capacity_buffers): (Vec<_>, Vec<_>) =
+            all.map(|upkeep| upkeep_json(snapshot, upkeep)).partition(|one| one.namespace.is_none());
+        Self { static_pools, capacity_buffers }
+    }
+
+    /// A sentence for each, and whether it is short.
+    pub fn lines(&self) -> Vec<(String, bool)> {
+        let line = |one: &UpkeepJson<'_>| {
+            let sentence = match one.namespace {
+                Some(namespace) => format!("CapacityBuffer {namespace}/{} {}", one.name, one.message),
+                None => format!("NodePool {} {}", one.name, one.message),
+            };
+            (sentence, one.missing > 0)
+        };
+        self.static_pools.iter().chain(&self.capacity_buffers).map(line).collect()
+    }
+}
+
+#[derive(Serialize)]
+struct UpkeepJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     namespace: Option<&'a str>,
     name: &'a str,
     replicas: usize,
     launching: usize,
     missing: usize,
+    /// The nodes beyond a pool's replicas that go now, and those that have to wait.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    removing: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    held: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
     message: String,
 }
 
-pub(super) fn upkeep_json(upkeep: &Upkeep) -> UpkeepJson<'_> {
+fn upkeep_json<'a>(snapshot: &'a Snapshot, upkeep: &'a Upkeep) -> UpkeepJson<'a> {
+    let pool = snapshot.pool(&upkeep.name).filter(|_| upkeep.namespace.is_none());
+    let (mut removing, mut held, mut cause) = (Vec::new(), Vec::new(), None);
+    for (machine, standing) in pool.map(|pool| Standing::of_surplus(snapshot, pool)).unwrap_or_default() {
+        let name = machine.facts.name.as_str();
+        // As in the preview of consolidation, a dump need not hold the claims.
+        if matches!(&standing, Standing::Stays { blockers, .. } if !blockers.contains(&Blocker::NoClaim)) {
+            held.push(name);
+            cause = cause.or_else(|| Some(standing_message(&standing)));
+        } else {
+            removing.push(name);
+        }
+    }
+    let mut message = upkeep_message(upkeep);
+    if !removing.is_empty() {
+        message += &format!(", and removes {}", text::list(&removing, "and"));
+    }
+    if let Some(cause) = cause {
+        message += &format!(", but cannot remove {} yet: {cause}", text::list(&held, "or"));
+    }
     UpkeepJson {
         namespace: upkeep.namespace.as_deref(),
         name: &upkeep.name,
         replicas: upkeep.wanted,
         launching: upkeep.launching,
         missing: upkeep.missing,
+        removing,
+        held,
         reason: upkeep.rejection.as_ref().map(|(_, rejection)| rejection_name(rejection)),
-        message: upkeep_message(upkeep),
+        message: text::printable(&message).into_owned(),
     }
-}
-
-pub fn upkeep_subject(Upkeep { namespace, name, .. }: &Upkeep) -> String {
-    namespace
-        .as_ref()
-        .map_or_else(|| format!("NodePool {name}"), |namespace| format!("CapacityBuffer {namespace}/{name}"))
 }
 
 pub fn upkeep_message(upkeep: &Upkeep) -> String {

@@ -15,4 +15,5 @@ mod published;
 mod replay;
 mod shell;
 mod status;
+mod upkeep;
 mod why;
