@@ -8,8 +8,8 @@ use serde_json::json;
 use super::{Owner, Reason, limits, rejection_message, spelling::Vocabulary, text};
 use crate::{
     limits::{Breach, Source},
-    model::{NotReady, Pod, Pool, Snapshot, Taint, Timestamp, Toleration, keys},
-    scheduling::{self, Plan, PodFault, Rejection, TopologyRule, Unschedulable},
+    model::{NotReady, Outage, Pod, Pool, Snapshot, Taint, Timestamp, Toleration, keys},
+    scheduling::{self, Plan, PodFault, RESERVATION_FULL, Rejection, STATIC_POOL, TopologyRule, Unschedulable},
     units::{Price, Resources},
 };
 
@@ -147,6 +147,15 @@ impl<'a> Adviser<'a> {
             )),
             Rejection::TopologyUnsatisfiable { key, rule } => Fix::say(relax_topology(key, *rule)),
             Rejection::NodePoolNotReady(cause) => repair_pool(pool, cause),
+            Rejection::NoCapacity(refusal) if refusal.code == STATIC_POOL => {
+                Fix::say(format!("raise spec.replicas of nodepool {pool}, or add a pool that is not static"))
+            }
+            Rejection::NoCapacity(refusal) if refusal.code == RESERVATION_FULL => Fix::say(format!(
+                "enlarge the capacity reservation, or let the pod and nodepool {pool} use on-demand nodes"
+            )),
+            Rejection::NoCapacity(refusal) if refusal.code == Outage::ZONAL_SHIFT => {
+                Fix::say(format!("let the pod and nodepool {pool} use another zone, or wait for the shift to end"))
+            }
             Rejection::NoCapacity(refusal) => Fix::say(format!(
                 "allow more instance types, zones or capacity types in nodepool {pool}, or wait{}",
                 self.next_try(refusal.retry_at)
@@ -162,7 +171,9 @@ impl<'a> Adviser<'a> {
 
     fn next_try(&self, at: Timestamp) -> String {
         match at.duration_since(self.snapshot.now) {
-            wait if wait.is_positive() => format!(" (the next try is in {})", text::span(wait.unsigned_abs())),
+            wait if wait.is_positive() && at != Timestamp::MAX => {
+                format!(" (the next try is in {})", text::span(wait.unsigned_abs()))
+            }
             _ => String::new(),
         }
     }

@@ -107,7 +107,8 @@ pub fn rejection_message(pool: &str, rejection: &Rejection) -> String {
             format!("its capacity reservation is full: {}", refusal.detail)
         }
         Rejection::NoCapacity(refusal) if refusal.code == STATIC_POOL => {
-            format!("it is static, and launches no node beyond its {} replicas", refusal.detail)
+            let plural = if refusal.detail == "1" { "" } else { "s" };
+            format!("it is static, and launches no node beyond its {} replica{plural}", refusal.detail)
         }
         Rejection::NoCapacity(refusal) if refusal.code == Outage::ZONAL_SHIFT => {
             format!("{} by a zonal shift", refusal.detail)

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::{
-    desk::{ask, assert_has},
-    manifests::{EMPTY_NODE, blocked, node, open_pool, pool, tainted_pool, web},
+    desk::{ask, ask_with, assert_has},
+    manifests::{EMPTY_NODE, blocked, market, node, open_pool, pool, requiring, tainted_pool, web},
 };
 
 #[test]
@@ -89,4 +89,27 @@ fn why_gives_the_numbers_of_the_brake_on_repair() {
     };
     assert_has(&blockers(down("n2")), &["2 of 3 nodes are unhealthy", "more than 20%", "none is repaired"]);
     assert!(!blockers(ready("n2")).contains("none is repaired"));
+}
+
+#[test]
+fn why_does_not_advise_waiting_for_a_static_pool_or_a_full_reservation() {
+    let mut catalog = market();
+    let reserved = json!({"zone": "z-1a", "capacityType": "reserved", "price": 0.25, "reservation": {"id": "cr-1", "available": 1}});
+    catalog["instanceTypes"][0]["offerings"].as_array_mut().unwrap().push(reserved);
+    for (main, cause, advice) in [
+        (
+            pool("main", "", "replicas: 1"),
+            "it is static, and launches no node beyond its 1 replica",
+            "raise spec.replicas of nodepool main, or add a pool that is not static",
+        ),
+        (
+            requiring(&open_pool(), "karpenter.sh/capacity-type", "reserved"),
+            "its capacity reservation is full: cr-1 (1 of 1 used)",
+            "enlarge the capacity reservation, or let the pod and nodepool main use on-demand nodes",
+        ),
+    ] {
+        let group = &ask_with(&catalog, "why -o json -f", main + &web(2, "")).json()["groups"][0];
+        assert_eq!(group["message"], format!("fits nodepool main, but {cause}"));
+        assert_eq!(group["fixes"], json!([{ "message": advice }]));
+    }
 }
