@@ -207,6 +207,11 @@ impl View {
                 .err()
                 .or_else(|| Some(explain::overlay_conflict_message(&store.overlay_rival(&name)?)));
             warnings.extend(cause.map(|cause| format!("NodeOverlay {name} has no effect: {cause}")));
+            if record.overlay.as_ref().is_ok_and(|overlay| store.overlay_selects_nothing(overlay)) {
+                warnings.insert(format!(
+                    "NodeOverlay {name} selects nothing: no pool has an offering in this catalog that meets its requirements"
+                ));
+            }
         }
         for record in store.commitment_records() {
             warnings.extend(
@@ -228,11 +233,15 @@ impl View {
                 fault.iter().map(|(_, cause)| format!("CapacityBuffer {namespace}/{name} has no effect: {cause}")),
             );
         }
-        for class in store.classes().filter(|class| !class.spec.capacity_reservation_selector_terms.is_empty()) {
-            if store.catalog_of(&class.name_any()).is_some() {
+        // Only the built-in catalogs are set class by class.
+        for class in store.classes().filter(|class| store.catalog_of(&class.name_any()).is_some()) {
+            let (name, spec) = (class.name_any(), &class.spec);
+            if !spec.capacity_reservation_selector_terms.is_empty() {
+                warnings.insert(format!("EC2NodeClass {name}: only --catalog tells what is left of its reservations"));
+            }
+            if spec.placement_group_selector.is_some() {
                 warnings.insert(format!(
-                    "EC2NodeClass {}: only --catalog tells what is left of its reservations",
-                    class.name_any()
+                    "EC2NodeClass {name}: only --catalog tells the id, zone and partitions of its placement group"
                 ));
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::access::only;
 use super::{Mode, Store, Topics};
 use crate::convert::{Kind, OverlayRecord, Record, lifecycle};
-use crate::model::{Catalog, Labels, LearnedShapes, Machine, Overlaid, Overlay, Pool, Stage, keys};
+use crate::model::{Catalog, Labels, LearnedShapes, Machine, Overlaid, Overlay, Pick, Pool, Stage, keys};
 
 /// A class's catalog as the cloud gave it, and as real nodes have corrected it.
 pub(super) struct ClassCatalog {
@@ -95,6 +95,18 @@ impl Store {
         self.pool_catalogs().overlaid.conflicts.get(name).cloned()
     }
 
+    /// Whether there are pools, and the overlay selects no offering in the catalog of any.
+    pub(crate) fn overlay_selects_nothing(&self, overlay: &Overlay) -> bool {
+        let catalogs = self.pool_catalogs();
+        let is_selected = catalogs.inputs.iter().any(|(catalog, labels)| {
+            catalog.instance_types.iter().any(|one| {
+                let mut picks = one.offerings.iter().flat_map(|offering| Pick::of(catalog, one, offering));
+                picks.any(|pick| pick.matches(&overlay.selector, labels))
+            })
+        });
+        !catalogs.inputs.is_empty() && !is_selected
+    }
+
     pub(super) fn pool_catalogs(&self) -> Arc<PoolCatalogs> {
         let overlays: Vec<_> = self.overlay_records().filter_map(|record| record.overlay.clone().ok()).collect();
         let pools = || self.pool_records().map(|record| &record.pool).filter(|_| !overlays.is_empty());
@@ -137,5 +149,12 @@ impl Store {
 
 /// What an overlay can select a pool by.
 fn overlay_labels(pool: &Pool) -> Labels {
-    pool.labels.clone().into_iter().chain([(keys::NODE_POOL.to_owned(), pool.name.clone())]).collect()
+    let mut labels = pool.labels.clone();
+    labels.insert(keys::NODE_POOL.to_owned(), pool.name.clone());
+    // A pool has one catalog. If it allows both tenancies it counts as default, which it launches unless a pod objects.
+    let tenancies = [keys::DEFAULT_TENANCY, keys::DEDICATED_TENANCY];
+    if let Some(tenancy) = tenancies.into_iter().find(|one| pool.requirements.admits(keys::TENANCY, Some(*one))) {
+        labels.entry(keys::TENANCY.to_owned()).or_insert_with(|| tenancy.to_owned());
+    }
+    labels
 }

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    desk::{ask, assert_has, column},
-    manifests::{node, pool, running, web},
+    desk::{Desk, ask, assert_has, column},
+    manifests::{CLASS, node, open_pool, pool, requiring, running, web},
 };
 
 fn claim(node: &str) -> String {
@@ -89,4 +89,55 @@ fn the_json_of_why_has_the_static_pools_and_buffers_that_are_short() {
         assert_eq!(ask("why deploy/web -o json -f", &input).json().get(key), None);
     }
     assert_eq!(answer["groups"][0]["state"], "no_node_coming");
+}
+
+fn overlay(key: &str, value: &str) -> String {
+    format!(
+        "---\napiVersion: karpenter.sh/v1alpha1\nkind: NodeOverlay\nmetadata: {{name: own}}\n\
+         spec: {{requirements: [{{key: {key}, operator: In, values: [{value}]}}], price: '0.5'}}\n"
+    )
+}
+
+#[test]
+fn an_overlay_selects_a_pool_by_its_tenancy() {
+    let tenancy = "karpenter.k8s.aws/instance-tenancy";
+    let allowing = |values| requiring(&open_pool(), tenancy, values);
+    for (main, own) in [
+        (open_pool(), "default"),
+        (allowing("default"), "default"),
+        (allowing("dedicated, default"), "default"),
+        (allowing("dedicated"), "dedicated"),
+        (open_pool().replace("team: payments", &format!("{tenancy}: dedicated")), "dedicated"),
+    ] {
+        for selected in ["default", "dedicated"] {
+            let plan = ask("plan -o json", [main.clone(), web(1, ""), overlay(tenancy, selected)].concat()).json();
+            assert_eq!(plan["hourlyCost"], if selected == own { 0.5 } else { 0.25 }, "{selected} over {main}");
+        }
+    }
+}
+
+#[test]
+fn plan_warns_of_an_overlay_that_selects_nothing() {
+    let warnings = |pools: &str, key: &str, value: &str| {
+        ask("plan -o json", [pools, &web(1, ""), &overlay(key, value)].concat()).json()["warnings"].clone()
+    };
+    for (key, right, wrong) in
+        [("karpenter.sh/nodepool", "main", "mian"), ("karpenter.sh/capacity-type", "on-demand", "spot")]
+    {
+        assert_eq!(warnings(&open_pool(), key, right), json!([]));
+        assert_has(&warnings(&open_pool(), key, wrong).to_string(), &["NodeOverlay own selects nothing"]);
+        assert_eq!(warnings("", key, wrong), json!([]), "without pools there is no telling");
+    }
+}
+
+#[test]
+fn plan_warns_that_the_built_in_catalog_knows_no_placement_group() {
+    let (desk, group) = (Desk::new(), "  placementGroupSelector: {name: close}\n");
+    let warning = "EC2NodeClass default: only --catalog tells the id, zone and partitions of its placement group";
+    for (selector, flag, expected) in
+        [(group, "", json!([warning])), (group, "--catalog catalog.json", json!([])), ("", "", json!([]))]
+    {
+        desk.write("input.yaml", [CLASS, selector, &open_pool(), &web(1, "")].concat());
+        assert_eq!(desk.run(&format!("plan -o json input.yaml {flag}")).json()["warnings"], expected, "{flag}");
+    }
 }
