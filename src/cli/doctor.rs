@@ -102,6 +102,7 @@ pub fn doctor(args: &DoctorArgs, globals: &Globals) -> Result<ExitCode, Error> {
         let installs = Installs::find(&client).await;
         let mut findings = objects::definitions(&client).await;
         findings.extend(objects::fields(&source));
+        findings.extend(installs.environment());
         findings.extend(objects::gates(&source.store, &installs));
         findings.extend(
             access::rbac(&client, args.service_account.clone().or_else(|| installs.account()), &installs).await,

@@ -8,6 +8,7 @@ use kube::{Api, ResourceExt, api::ListParams};
 use super::{Check, Finding, Severity};
 use crate::{
     cluster::{ApiError, within},
+    explain::text,
     model::{Timestamp, has_passed},
 };
 
@@ -23,6 +24,8 @@ pub struct Install {
     is_running: bool,
     /// Those that are given as plain values.
     variables: BTreeMap<String, String>,
+    /// Where others come from, which is not read.
+    unseen: Vec<String>,
 }
 
 #[derive(Default)]
@@ -37,7 +40,17 @@ impl Install {
         let spec = deployment.spec.as_ref()?;
         let pod = spec.template.spec.as_ref()?;
         let variables = pod.containers.iter().flat_map(|container| container.env.iter().flatten());
+        let has_env_from = pod.containers.iter().any(|one| one.env_from.as_ref().is_some_and(|all| !all.is_empty()));
+        let referred = variables.clone().filter(|variable| {
+            let source = variable.value_from.as_ref();
+            source.is_some_and(|source| source.config_map_key_ref.is_some() || source.secret_key_ref.is_some())
+        });
+        let mut unseen: Vec<_> = referred.map(|variable| variable.name.clone()).collect();
+        if has_env_from {
+            unseen.insert(0, "the variables of envFrom".to_owned());
+        }
         Some(Self {
+            unseen,
             namespace: deployment.namespace()?,
             account: pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
             is_running: spec.replicas != Some(0),
@@ -58,7 +71,8 @@ impl Install {
     pub fn has_gate(&self, gate: &str) -> bool {
         let gates =
             self.variable("FEATURE_GATES").unwrap_or_default().split(',').filter_map(|entry| entry.split_once('='));
-        gates.into_iter().any(|(name, on)| name.trim() == gate && on.trim().eq_ignore_ascii_case("true"))
+        let last = gates.rev().find(|(name, _)| name.trim() == gate);
+        last.map_or(gate == "ReservedCapacity", |(_, on)| on.trim().eq_ignore_ascii_case("true"))
     }
 
     /// The namespace that it keeps its history in.
@@ -106,6 +120,24 @@ impl Installs {
         self.headroom.as_ref().map(|own| (own.namespace.clone(), own.account.clone()))
     }
 
+    /// The other checks take what cannot be seen as unset.
+    pub fn environment(&self) -> Vec<Finding> {
+        let mut check = Check::new("env");
+        if self.either().is_none() {
+            return check.skip("no controller's Deployment was found", "");
+        }
+        for (name, install) in [("headroom", &self.headroom), ("Karpenter", &self.karpenter)] {
+            let Some(install) = install.as_ref().filter(|install| !install.unseen.is_empty()) else { continue };
+            let unseen = text::list(&install.unseen, "and");
+            check.add(
+                Severity::Warning,
+                format!("in {name}'s Deployment, doctor cannot see {unseen}, so the other checks assume the defaults"),
+                "check FEATURE_GATES, OBSERVE and the Lease's settings yourself, and pass --cluster-name and --interruption-queue",
+            );
+        }
+        check.or("no setting comes from a ConfigMap or a Secret")
+    }
+
     pub async fn lease(&self, client: &kube::Client) -> Vec<Finding> {
         let mut check = Check::new("lease");
         if let Some(error) = &self.failure {
@@ -148,6 +180,85 @@ impl Installs {
                 );
                 check.findings
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        cli::{doctor::objects, source::new_store},
+        input::Manifests,
+        model::{Catalog, Policies},
+        state::Mode,
+    };
+
+    fn headroom(mut container: Value) -> Installs {
+        container["name"] = json!("controller");
+        let deployment: Deployment = serde_json::from_value(json!({
+            "metadata": { "namespace": "kube-system" },
+            "spec": { "selector": {}, "template": { "spec": { "containers": [container] } } },
+        }))
+        .unwrap();
+        Installs { headroom: Install::of(&deployment), ..Installs::default() }
+    }
+
+    fn warnings(findings: Vec<Finding>) -> Vec<String> {
+        findings.into_iter().filter(|one| one.severity == Severity::Warning).map(|one| one.message).collect()
+    }
+
+    #[test]
+    fn variables_that_cannot_be_seen_are_reported() {
+        let from = |source: Value| json!({ "env": [{ "name": "FEATURE_GATES", "valueFrom": source }] });
+        for (container, unseen) in [
+            (json!({ "envFrom": [{ "configMapRef": { "name": "settings" } }] }), Some("the variables of envFrom")),
+            (from(json!({ "secretKeyRef": { "name": "settings", "key": "gates" } })), Some("FEATURE_GATES")),
+            (from(json!({ "fieldRef": { "fieldPath": "metadata.namespace" } })), None),
+            (json!({ "envFrom": [] }), None),
+        ] {
+            let expected = unseen.map(|what| {
+                format!("in headroom's Deployment, doctor cannot see {what}, so the other checks assume the defaults")
+            });
+            assert_eq!(warnings(headroom(container).environment()), Vec::from_iter(expected));
+        }
+    }
+
+    #[test]
+    fn objects_whose_gate_is_off_are_reported() {
+        let manifests = "
+apiVersion: karpenter.sh/v1alpha1
+kind: NodeOverlay
+metadata: {name: deal}
+spec: {requirements: [], price: '1'}
+---
+apiVersion: autoscaling.x-k8s.io/v1beta1
+kind: CapacityBuffer
+metadata: {name: spare}
+spec: {replicas: 1, podTemplateRef: {name: web}}
+---
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata: {name: default}
+spec:
+  role: node
+  amiSelectorTerms: [{alias: al2023@latest}]
+  subnetSelectorTerms: [{id: subnet-1}]
+  securityGroupSelectorTerms: [{id: sg-1}]
+  capacityReservationSelectorTerms: [{id: cr-1}]
+";
+        let mut store = new_store(Mode::Files, Policies::default(), Catalog::default());
+        Manifests::parse("in.yaml", manifests).unwrap().load_into(&mut store, Timestamp::UNIX_EPOCH).unwrap();
+        for (gates, off) in [
+            ("", vec!["NodeOverlay", "CapacityBuffer"]),
+            ("NodeOverlay=true,ReservedCapacity=false", vec!["CapacityBuffer", "ReservedCapacity"]),
+            ("NodeOverlay=true,CapacityBuffer=true", vec![]),
+        ] {
+            let installs = headroom(json!({ "env": [{ "name": "FEATURE_GATES", "value": gates }] }));
+            let said = |gate: &str| format!("the feature gate {gate} is off, but objects in the cluster need it");
+            assert_eq!(warnings(objects::gates(&store, &installs)), off.into_iter().map(said).collect::<Vec<_>>());
         }
     }
 }

@@ -104,10 +104,12 @@ pub fn fields(Source { store, gaps, now, .. }: &Source) -> Vec<Finding> {
 pub fn gates(store: &Store, installs: &Installs) -> Vec<Finding> {
     let mut check = Check::new("gates");
     let Some(install) = installs.either() else { return check.skip("no controller's Deployment was found", "") };
+    let reserves = store.classes().any(|class| !class.spec.capacity_reservation_selector_terms.is_empty());
     let used = [
         ("StaticCapacity", "staticCapacity", store.pools().any(|pool| pool.spec.replicas.is_some())),
         ("NodeOverlay", "nodeOverlay", store.overlay_records().next().is_some()),
         ("CapacityBuffer", "capacityBuffer", store.buffer_records().next().is_some()),
+        ("ReservedCapacity", "reservedCapacity", reserves),
         ("NodeRepair", "nodeRepair", false),
         ("SpotToSpotConsolidation", "spotToSpotConsolidation", false),
     ];
