@@ -199,6 +199,7 @@ impl View {
         let store = &self.store;
         // Only a snapshot has worked out the pods' devices.
         let mut warnings = explain::unsupported_pods(store.pods().chain(self.snapshot.pods()).map(Arc::as_ref));
+        warnings.extend(explain::unplanned_devices(&self.snapshot, |pod| store.has_device_constraints(pod)));
         for record in store.overlay_records() {
             let name = record.object.name_any();
             let cause = record

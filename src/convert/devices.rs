@@ -26,6 +26,8 @@ pub(crate) struct Requests {
     pub is_constrained: bool,
     /// Once it is allocated, the name of the request behind each device.
     pub allocated: Vec<String>,
+    /// A request of a form that is not known here, in words.
+    pub unsupported: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -117,6 +119,33 @@ struct Exactly {
     allocation_mode: String,
     count: Option<u32>,
     admin_access: bool,
+    capacity: Minimums,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Minimums {
+    requests: BTreeMap<String, Quantity>,
+}
+
+impl WrittenRequest {
+    fn unsupported(&self) -> Option<String> {
+        if self.exactly.is_none() && self.first_available.is_empty() {
+            return Some(format!("the device request {} with neither exactly nor firstAvailable", self.name));
+        }
+        let mut modes = self.exactly.iter().chain(&self.first_available).map(|one| one.allocation_mode.as_str());
+        let unknown = modes.find(|mode| !matches!(*mode, "" | "ExactCount" | "All"))?;
+        Some(format!("the device request {} with the allocationMode {unknown}", self.name))
+    }
+}
+
+/// The selector by which Kubernetes defines an entry of `capacity.requests`.
+fn at_least((name, amount): (String, Quantity)) -> String {
+    let entry = match name.split_once('/') {
+        Some((domain, name)) => format!("[{domain:?}][{name:?}]"),
+        None => format!("[device.driver][{name:?}]"),
+    };
+    format!("device.capacity{entry}.compareTo(quantity('{amount}')) >= 0")
 }
 
 /// Of a ResourceClaim, or of the `spec` of a template.
@@ -128,12 +157,16 @@ pub(super) fn requests(object: &Value) -> Result<Requests, Invalid> {
             name: if one.name.is_empty() { name.clone() } else { format!("{name}/{}", one.name) },
             count: (one.allocation_mode != "All").then(|| one.count.unwrap_or(1)),
             class: one.device_class_name,
-            selectors: expressions(one.selectors),
+            selectors: expressions(one.selectors)
+                .into_iter()
+                .chain(one.capacity.requests.into_iter().map(at_least))
+                .collect(),
         })
         .collect()
     };
     let results = object["status"]["allocation"]["devices"]["results"].as_array().into_iter().flatten();
     Ok(Requests {
+        unsupported: devices.requests.iter().find_map(WrittenRequest::unsupported),
         is_constrained: !devices.constraints.is_empty(),
         requests: devices.requests.into_iter().map(alternatives).filter(|all| !all.is_empty()).collect(),
         allocated: results.filter_map(|result| Some(result["request"].as_str()?.to_owned())).collect(),

@@ -42,7 +42,7 @@ pub(crate) use workload::WorkloadRecord;
 
 use crate::{
     api::{NodeClaim, validate::Fault},
-    model::{Labels, Pod, PodBudget, PodShape, StorageCapacity, StorageClass, Volume, VolumeClaim},
+    model::{DeviceClaim, Labels, Pod, PodBudget, PodShape, StorageCapacity, StorageClass, Volume, VolumeClaim},
 };
 
 /// The namespace of an object that names none.
@@ -100,7 +100,7 @@ pub(crate) enum Record {
     Pod(Arc<Pod>),
     Node(Arc<NodeRecord>),
     Namespace(Labels),
-    Daemon(Arc<PodShape>),
+    Daemon(Arc<PodShape>, Vec<DeviceClaim>),
     Volume(Arc<Volume>),
     VolumeClaim(Arc<VolumeClaim>),
     StorageClass(Arc<StorageClass>),
@@ -136,7 +136,7 @@ pub(crate) fn record(kind: Kind, object: &Value) -> Result<Record, Invalid> {
         Kind::Pod => Record::Pod(Arc::new(pod(object)?)),
         Kind::Node => Record::Node(Arc::new(node(object)?)),
         Kind::Namespace => Record::Namespace(namespace_labels(object)?),
-        Kind::DaemonSet => Record::Daemon(workload::daemon(object)?),
+        Kind::DaemonSet => workload::daemon(object).map(|pod| Record::Daemon(pod.shape, pod.device_claims))?,
         Kind::PersistentVolume => Record::Volume(Arc::new(storage::volume(object)?)),
         Kind::PersistentVolumeClaim => Record::VolumeClaim(Arc::new(storage::claim(object)?)),
         Kind::StorageClass => Record::StorageClass(Arc::new(storage::class(object)?)),

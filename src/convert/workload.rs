@@ -11,7 +11,7 @@ use super::{
     storage::{VolumeSource, WrittenClaim},
     wire::{self, Condition, Metadata, Object},
 };
-use crate::model::{DeploymentFacts, Effect, Pod, PodShape, Toleration, Workload, keys};
+use crate::model::{DeploymentFacts, Effect, Pod, Toleration, Workload, keys};
 
 const MOST_REPLICAS: u32 = 1_000_000;
 const DEFAULT_PROGRESS_DEADLINE: u32 = 600;
@@ -155,14 +155,14 @@ pub(super) fn pod_template(object: &Value) -> Result<WorkloadRecord, Invalid> {
 }
 
 /// The pod that a DaemonSet would put on a new node.
-pub(super) fn daemon(object: &Value) -> Result<Arc<PodShape>, Invalid> {
+pub(super) fn daemon(object: &Value) -> Result<Pod, Invalid> {
     let Object::<WorkloadSpec> { metadata, spec, .. } = wire::read(object)?;
     let network = ("node.kubernetes.io/network-unavailable", Effect::NoSchedule);
     let added = DAEMON_TOLERATIONS.into_iter().chain(spec.template.spec.host_network.then_some(network));
-    let mut shape = template_pod(Kind::DaemonSet, &metadata, spec.template).shape;
-    Arc::make_mut(&mut shape).tolerations.extend(added.map(|(key, effect)| Toleration::of_key(key, effect)));
-    Arc::make_mut(&mut shape).tolerate_own_devices();
-    Ok(shape)
+    let mut pod = template_pod(Kind::DaemonSet, &metadata, spec.template);
+    Arc::make_mut(&mut pod.shape).tolerations.extend(added.map(|(key, effect)| Toleration::of_key(key, effect)));
+    Arc::make_mut(&mut pod.shape).tolerate_own_devices();
+    Ok(pod)
 }
 
 #[cfg(test)]
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn daemons_tolerate_a_cordon() {
-        let shape = daemon(&yaml("metadata: {name: cni}")).unwrap();
+        let shape = daemon(&yaml("metadata: {name: cni}")).unwrap().shape;
         assert!(shape.is_daemon());
         assert!(Taint::new(keys::CORDONED_TAINT, Effect::NoSchedule).is_tolerated_by(&shape.tolerations));
     }

@@ -11,7 +11,7 @@ use crate::{
     disruption::{self, Blocker},
     input::{Manifests, Skip},
     limits::schedules_never_open,
-    model::{Cause, DisruptionReason, NotReady, Pod, Pool, Snapshot, Timestamp, WindowReason, keys},
+    model::{Cause, DisruptionReason, NotReady, Pod, PodShape, Pool, Snapshot, Timestamp, WindowReason, keys},
     units::window::Window,
 };
 
@@ -76,6 +76,25 @@ pub fn unsupported_pods<'a>(pods: impl Iterator<Item = &'a Pod>) -> BTreeSet<Str
         Some(format!("{} uses {field}, so headroom launches no node for it", text::workload(pod)))
     };
     pods.filter_map(warning).collect()
+}
+
+/// What resource claims ask for that the plan leaves out, although it launches nodes.
+pub fn unplanned_devices(snapshot: &Snapshot, has_constraints: impl Fn(&Pod) -> bool) -> BTreeSet<String> {
+    let unbound = snapshot.pending.iter().chain(snapshot.buffers.iter().flat_map(|buffer| &buffer.pods));
+    let constrained = unbound.filter(|pod| has_constraints(pod)).map(|pod| {
+        format!(
+            "{} claims devices with constraints such as matchAttribute, which only kube-scheduler checks, so a new \
+             node may not meet them",
+            text::workload(pod)
+        )
+    });
+    let daemons = snapshot.daemons.iter().filter_map(|daemon| {
+        let awaited = || daemon.invalid.clone().filter(|cause| cause.ends_with(PodShape::AWAITED));
+        let cause = daemon.unsupported.as_ref().map(|what| format!("it uses {what}")).or_else(awaited)?;
+        let name = &daemon.workload.as_ref()?.name;
+        Some(format!("DaemonSet {}/{name} has devices that are not planned with: {cause}", daemon.namespace))
+    });
+    constrained.chain(daemons).collect()
 }
 
 pub fn overlay_conflict_message(rival: &str) -> String {

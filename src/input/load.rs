@@ -47,10 +47,13 @@ impl Manifests {
                     // No scheduler will try this pod, so it must not wait for one.
                     pod.unschedulable = pod.node_name.is_none();
                 }
-                Record::Daemon(shape) => {
+                Record::Daemon(shape, claims) => {
                     let written = Arc::clone(shape);
                     needs.admit(shape, store);
-                    if rollouts.as_mut().is_some_and(|rollouts| !rollouts.daemon(&id, shape, &written, store, now)) {
+                    if rollouts
+                        .as_mut()
+                        .is_some_and(|rollouts| !rollouts.daemon(&id, shape, claims, &written, store, now))
+                    {
                         continue;
                     }
                 }

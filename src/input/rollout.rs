@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     convert::{Identity, Kind, Record, WorkloadRecord},
-    model::{Phase, Pod, PodShape, Timestamp},
+    model::{DeviceClaim, Phase, Pod, PodShape, Timestamp},
     state::Store,
 };
 
@@ -59,11 +59,12 @@ impl Rollouts {
         &mut self,
         id: &Identity,
         new: &Arc<PodShape>,
+        claims: &[DeviceClaim],
         written: &PodShape,
         store: &mut Store,
         now: Timestamp,
     ) -> bool {
-        if matches!(store.record(id.kind, &id.namespace, &id.name), Some(Record::Daemon(old)) if old == new || **old == *written)
+        if matches!(store.record(id.kind, &id.namespace, &id.name), Some(Record::Daemon(old, had)) if had == claims && (old == new || **old == *written))
         {
             return false;
         }
@@ -77,6 +78,7 @@ impl Rollouts {
             let pod = Pod {
                 name: name.clone(),
                 shape: Arc::clone(new),
+                device_claims: claims.to_vec(),
                 node_name: Some(node),
                 phase: Phase::Running,
                 ready: true,

@@ -42,12 +42,19 @@ pub(crate) struct Device {
 const EFA_DEVICE: &str = "Elastic Fabric Adapter (EFA)";
 
 /// What NVIDIA's driver reports on each family: the product, its architecture, its compute capability and its MiB.
-const GPUS: [(&[&str], &str, &str, &str, i64); 13] = [
+/// What differs by size or is not known is empty, and 0 MiB stands for the figure that EC2 lists.
+const GPUS: [(&[&str], &str, &str, &str, i64); 20] = [
+    (&["g2"], "GRID K520", "Kepler", "3.0.0", 0),
+    (&["g3", "g3s"], "Tesla M60", "Maxwell", "5.2.0", 0),
     (&["g4dn"], "Tesla T4", "Turing", "7.5.0", 15_360),
     (&["g5"], "NVIDIA A10G", "Ampere", "8.6.0", 23_028),
     (&["g5g"], "NVIDIA T4G", "Turing", "7.5.0", 15_360),
     (&["g6", "gr6"], "NVIDIA L4", "Ada Lovelace", "8.9.0", 23_034),
     (&["g6e"], "NVIDIA L40S", "Ada Lovelace", "8.9.0", 46_068),
+    (&["g6f", "gr6f"], "", "Ada Lovelace", "8.9.0", 0),
+    (&["g7"], "NVIDIA RTX PRO 4500 Blackwell Server Edition", "Blackwell", "12.0.0", 32_623),
+    (&["g7e"], "NVIDIA RTX PRO 6000 Blackwell Server Edition", "Blackwell", "12.0.0", 97_887),
+    (&["p2"], "Tesla K80", "Kepler", "3.7.0", 0),
     (&["p3"], "Tesla V100-SXM2-16GB", "Volta", "7.0.0", 16_384),
     (&["p3dn"], "Tesla V100-SXM2-32GB", "Volta", "7.0.0", 32_768),
     (&["p4d"], "NVIDIA A100-SXM4-40GB", "Ampere", "8.0.0", 40_320),
@@ -56,7 +63,16 @@ const GPUS: [(&[&str], &str, &str, &str, i64); 13] = [
     (&["p5e", "p5en"], "NVIDIA H200", "Hopper", "9.0.0", 143_360),
     (&["p6-b200"], "NVIDIA B200", "Blackwell", "10.0.0", 182_784),
     (&["p6-b300"], "NVIDIA B300 SXM6 AC", "Blackwell", "10.3.0", 274_432),
+    (&["p7-rubin"], "", "Rubin", "", 0),
 ];
+
+impl Device {
+    /// Whether it has an attribute or a capacity of this name, with or without its driver's domain.
+    pub fn has(&self, name: &str) -> bool {
+        let bare = name.strip_prefix(self.driver.as_str()).and_then(|rest| rest.strip_prefix('/')).unwrap_or(name);
+        [name, bare].into_iter().any(|name| self.attributes.contains_key(name) || self.capacity.contains_key(name))
+    }
+}
 
 impl Driver {
     pub const ALL: [Self; 3] = [Self::Nvidia, Self::Neuron, Self::Efa];
@@ -109,13 +125,16 @@ impl Driver {
                 let family = instance_type.name.split('.').next().unwrap_or_default();
                 let known = GPUS.iter().find(|(families, ..)| families.contains(&family));
                 let listed = || instance_type.label(keys::GPU_MEMORY)?.parse::<i32>().ok().map(i64::from);
-                let memory = known.map(|(.., mebibytes)| *mebibytes).or_else(listed);
+                let memory = known.map(|(.., mebibytes)| *mebibytes).filter(|mebibytes| *mebibytes > 0).or_else(listed);
                 device.capacity.extend(memory.map(|mebibytes| ("memory".to_owned(), Quantity::whole(mebibytes << 20))));
                 if let Some(&(_, product, architecture, capability, _)) = known {
-                    let brand = if architecture == "Volta" { "Tesla" } else { "Nvidia" };
+                    let brand = if matches!(architecture, "Kepler" | "Maxwell" | "Volta") { "Tesla" } else { "Nvidia" };
                     texts.extend([("productName", product), ("architecture", architecture), ("brand", brand)]);
-                    let capability = Attribute::Version(capability.to_owned());
-                    device.attributes.insert("cudaComputeCapability".to_owned(), capability);
+                    texts.retain(|(_, text)| !text.is_empty());
+                    if !capability.is_empty() {
+                        let capability = Attribute::Version(capability.to_owned());
+                        device.attributes.insert("cudaComputeCapability".to_owned(), capability);
+                    }
                 }
             }
             Self::Neuron => texts.push(("instanceType", &instance_type.name)),
@@ -128,5 +147,21 @@ impl Driver {
             .attributes
             .extend(texts.into_iter().map(|(name, text)| (name.to_owned(), Attribute::Text(text.to_owned()))));
         Some(device)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::ec2::InstanceFacts;
+
+    #[test]
+    fn every_built_in_nvidia_family_has_one_row() {
+        let with_gpus: Vec<_> = InstanceFacts::builtin().iter().filter(|facts| facts.gpu_count("NVIDIA") > 0).collect();
+        assert!(!with_gpus.is_empty());
+        for facts in with_gpus {
+            let family = facts.name.split('.').next().unwrap();
+            assert_eq!(GPUS.iter().filter(|(families, ..)| families.contains(&family)).count(), 1, "{family}");
+        }
     }
 }

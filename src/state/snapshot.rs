@@ -29,8 +29,10 @@ impl Store {
         let waiting = self.pod_index.unbound().filter(|pod| self.is_pending(pod));
         let mut pending: Vec<Arc<Pod>> = waiting.cloned().collect();
         let mut buffers = self.buffers();
+        let mut daemons = self.daemon_pods();
         self.complete_shapes(
             &mut machines,
+            &mut daemons,
             pending.iter_mut().chain(buffers.iter_mut().flat_map(|buffer| &mut buffer.pods)),
         );
         let stalled = stalled_budgets(&machines, &pod_budgets, &pending, now);
@@ -49,7 +51,7 @@ impl Store {
             pending,
             buffers,
             commitments: self.commitment_records().filter_map(|record| record.commitment.clone().ok()).collect(),
-            daemons: self.daemons(),
+            daemons: daemons.into_iter().map(|pod| pod.shape).collect(),
             storage: self.storage(),
             namespaces: Arc::clone(&self.namespaces),
             pod_budgets,
@@ -76,7 +78,12 @@ impl Store {
     }
 
     /// Adds to pods what other objects decide of their scheduling: their devices, and the default spreads.
-    fn complete_shapes<'p>(&self, machines: &mut [Machine], unbound: impl Iterator<Item = &'p mut Arc<Pod>>) {
+    fn complete_shapes<'p>(
+        &self,
+        machines: &mut [Machine],
+        daemons: &mut [Pod],
+        unbound: impl Iterator<Item = &'p mut Arc<Pod>>,
+    ) {
         let mut devices = self.uses_devices().then(|| Resolver::new(self, machines));
         if devices.is_none() && self.features.default_spreads.is_empty() {
             return;
@@ -105,6 +112,11 @@ impl Store {
             pods.iter_mut().for_each(|pod| complete(pod, facts.label(keys::INSTANCE_TYPE)));
         }
         unbound.for_each(|pod| complete(pod, None));
+        for daemon in daemons {
+            if let Some(shape) = devices.as_mut().and_then(|devices| devices.shape_of(daemon, None)) {
+                daemon.shape = Arc::new(shape);
+            }
+        }
     }
 
     fn is_pending(&self, pod: &Pod) -> bool {
@@ -137,18 +149,23 @@ impl Store {
         })
     }
 
-    /// The pod that each DaemonSet would put on a new node.
+    /// The pod that each DaemonSet would put on a new node. Only a snapshot's have their claimed devices.
     pub fn daemons(&self) -> Vec<Arc<PodShape>> {
-        let shapes = self.table.iter(Kind::DaemonSet).filter_map(|(_, _, entry)| {
-            let Record::Daemon(template) = &entry.record else { return None };
+        self.daemon_pods().into_iter().map(|pod| pod.shape).collect()
+    }
+
+    fn daemon_pods(&self) -> Vec<Pod> {
+        let pods = self.table.iter(Kind::DaemonSet).filter_map(|(_, _, entry)| {
+            let Record::Daemon(template, claims) = &entry.record else { return None };
             // Live pods show what admission adds to a template, but not to one that has yet to be applied.
             let live = self.pod_index.newest_daemon(template).filter(|_| !entry.uid.is_empty());
-            Some(match live.filter(|live| live.requests != template.requests) {
+            let shape = match live.filter(|live| live.requests != template.requests) {
                 Some(live) => Arc::new(PodShape { requests: live.requests.clone(), ..PodShape::clone(template) }),
                 None => Arc::clone(template),
-            })
+            };
+            Some(Pod { shape, device_claims: claims.clone(), ..Pod::default() })
         });
-        shapes.collect()
+        pods.collect()
     }
 }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod commitments;
 mod cost;
 mod desk;
+mod devices;
 mod diff;
 mod features;
 mod input;

@@ -2,14 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::{Verdicts, lacks_driver, lacks_plugin};
-use crate::convert::devices::{Request, Requests};
+use super::expected::{self, Devices};
+use super::selectors::lacking_name;
+use super::{Verdicts, lacks_driver, lacks_plugin, reach};
+use crate::convert::devices::Request;
 use crate::convert::{Kind, Record};
-use crate::model::devices::{Device, Driver};
-use crate::model::{AffinityTerm, DeviceClaim, Machine, Pod, PodSelector, PodShape, Requirement, Selector, Test, keys};
+use crate::expression::ExpressionError;
+use crate::model::devices::Driver;
+use crate::model::{
+    AffinityTerm, DeviceClaim, Machine, Pod, PodSelector, PodShape, Pool, Requirement, Selector, Test, keys,
+};
 use crate::state::Store;
 use crate::state::access::only;
 use crate::units::{Quantity, Resources};
@@ -28,8 +34,8 @@ type Served = Result<Option<(Driver, Rc<Vec<String>>)>, Fault>;
 pub struct Resolver<'a> {
     store: &'a Store,
     verdicts: MutexGuard<'a, Verdicts>,
-    /// By driver and instance type.
-    devices: BTreeMap<(Driver, String), Device>,
+    pools: Vec<Arc<Pool>>,
+    devices: Devices,
     served: BTreeMap<(String, Vec<String>), Served>,
     /// The labels that mark some machine as lacking a driver or a plugin.
     marks: BTreeSet<String>,
@@ -39,23 +45,14 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store, machines: &mut [Machine]) -> Self {
-        let mut devices = store.count_devices(machines);
-        let classes: BTreeSet<_> = store.pool_records().map(|record| record.pool.class.as_str()).collect();
-        for catalog in classes.into_iter().map(|class| store.catalog_or_default(class)) {
-            for (driver, instance_type) in
-                Driver::ALL.into_iter().flat_map(|driver| catalog.instance_types.iter().map(move |one| (driver, one)))
-            {
-                if let Some(device) = driver.device_of(instance_type) {
-                    devices.entry((driver, instance_type.name.clone())).or_insert(device);
-                }
-            }
-        }
+        let devices = expected::devices(store, store.count_devices(machines));
         let all_marks = Driver::ALL.into_iter().flat_map(|driver| [lacks_driver(driver), lacks_plugin(driver)]);
         let marks =
             all_marks.filter(|mark| machines.iter().any(|machine| machine.facts.labels.contains_key(mark))).collect();
         let mut verdicts = store.device_verdicts.lock();
         verdicts.trim();
-        Self { store, verdicts, devices, served: BTreeMap::new(), marks, counted: BTreeSet::new() }
+        let pools = store.planning_pools();
+        Self { store, verdicts, pools, devices, served: BTreeMap::new(), marks, counted: BTreeSet::new() }
     }
 
     /// `None` if devices change nothing about the pod. `running_on` is the instance type of its node.
@@ -81,34 +78,32 @@ impl<'a> Resolver<'a> {
         {
             self.keep_off(shape, lacks_plugin(driver));
         }
-        for (class, name) in
-            self.store.device_classes().filter_map(|(name, class)| Some((name, class.extended_resource.as_ref()?)))
-        {
-            let count = shape.requests.get(name).units();
-            let request = Request {
-                name: String::new(),
-                class: class.to_owned(),
-                selectors: Vec::new(),
-                count: count.try_into().ok(),
-            };
-            let is_alias = count > 0 && Driver::ALL.iter().all(|driver| driver.resource() != name);
-            if is_alias && let Some((driver, types)) = self.serve(&request)? {
-                shape.requests = shape.requests.iter().filter(|(other, _)| other != name).collect();
-                self.add(shape, driver, &types, count);
+        let written = shape.requests.clone();
+        for (name, amount) in written.iter() {
+            let Some(class) = self.store.class_behind(name) else { continue };
+            let request = Request { name: String::new(), class: class.to_owned(), selectors: Vec::new(), count: None };
+            let served = self.serve(&request)?;
+            shape.requests = shape.requests.iter().filter(|(other, _)| *other != name).collect();
+            if let Some((driver, types)) = served {
+                self.add(shape, driver, &types, amount.units());
             }
         }
         Ok(())
     }
 
     fn claim(&mut self, shape: &mut PodShape, claim: &DeviceClaim, running_on: Option<&str>) -> Result<(), Fault> {
-        let requests = self.requests_of(&shape.namespace, claim)?;
+        let store = self.store;
+        let requests = store.requests_of(&shape.namespace, claim).map_err(Fault::Missing)?;
+        if let Some(what) = &requests.unsupported {
+            return Err(Fault::Unsupported(what.clone()));
+        }
         let shared = claim.claim.as_ref().filter(|_| claim.template.is_none());
         let is_counted = shared.is_some_and(|name| !self.counted.insert((shape.namespace.clone(), name.clone())));
         for alternatives in &requests.requests {
             let allocated = |request: &Request| requests.allocated.iter().filter(|name| **name == request.name).count();
-            let mut usable = alternatives.iter().filter(|one| requests.allocated.is_empty() || allocated(one) > 0);
-            let first = usable.clone().next().unwrap_or(&alternatives[0]);
-            let request = usable.find(|request| self.serve(request).is_ok()).unwrap_or(first);
+            let usable: Vec<_> =
+                alternatives.iter().filter(|one| requests.allocated.is_empty() || allocated(one) > 0).collect();
+            let request = self.choose(shape, &usable).unwrap_or(&alternatives[0]);
             let Some((driver, types)) = self.serve(request)? else { continue };
             let count = request.count.map_or(allocated(request).max(1) as i64, i64::from);
             self.add(shape, driver, &types, if is_counted { 0 } else { count });
@@ -128,19 +123,22 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn requests_of(
-        &self,
-        namespace: &str,
-        DeviceClaim { claim, template }: &DeviceClaim,
-    ) -> Result<&'a Requests, Fault> {
-        let named = [(Kind::ResourceClaim, claim), (Kind::ResourceClaimTemplate, template)];
-        let named: Vec<_> = named.into_iter().filter_map(|(kind, name)| Some((kind, name.as_deref()?))).collect();
-        let found = named
-            .iter()
-            .find_map(|(kind, name)| self.store.record(*kind, namespace, name).and_then(only!(DeviceRequests)));
-        let missing =
-            || Fault::Missing(named.last().map(|(kind, name)| format!("{} {name}", kind.name())).unwrap_or_default());
-        found.map(AsRef::as_ref).ok_or_else(missing)
+    /// The first alternative that a pool could launch a node for, or else the first that some instance type has.
+    fn choose<'r>(&mut self, shape: &PodShape, alternatives: &[&'r Request]) -> Option<&'r Request> {
+        if alternatives.len() < 2 {
+            return alternatives.first().copied();
+        }
+        let mut known = None;
+        for &request in alternatives {
+            let Ok(served) = self.serve(request) else { continue };
+            let Some((driver, types)) = served else { return Some(request) };
+            let count = Quantity::whole(request.count.unwrap_or(1).into());
+            if self.pools.iter().any(|pool| reach::can_launch(pool, shape, &types, driver.resource(), count)) {
+                return Some(request);
+            }
+            known = known.or(Some(request));
+        }
+        known.or(alternatives.first().copied())
     }
 
     fn add(&self, shape: &mut PodShape, driver: Driver, types: &[String], count: i64) {
@@ -176,16 +174,20 @@ impl<'a> Resolver<'a> {
         let class = self.store.record(Kind::DeviceClass, "", name).and_then(only!(DeviceClass));
         let class = class.ok_or_else(|| Fault::Missing(format!("DeviceClass {name}")))?;
         let mut picked = BTreeMap::<_, Vec<_>>::new();
-        for ((driver, instance_type), device) in &self.devices {
-            let mut verdicts =
-                class.selectors.iter().chain(selectors).map(|selector| self.verdicts.picks(selector, device));
-            match verdicts.find(|verdict| *verdict != Ok(true)) {
-                Some(Err(error)) => {
-                    return Err(Fault::Unsupported(format!("a selector for DeviceClass {name} that {error}")));
+        let mut failures = BTreeSet::new();
+        'devices: for ((driver, instance_type), device) in &self.devices {
+            for selector in class.selectors.iter().chain(selectors) {
+                match self.verdicts.picks(selector, device) {
+                    Ok(true) => {}
+                    Ok(false) => continue 'devices,
+                    Err(ExpressionError::Evaluation(cause)) => {
+                        failures.insert((selector, cause));
+                        continue 'devices;
+                    }
+                    Err(error) => return Err(Fault::Unsupported(faulty_selector(name, &error))),
                 }
-                Some(Ok(_)) => {}
-                None => picked.entry(*driver).or_default().push(instance_type.clone()),
             }
+            picked.entry(*driver).or_default().push(instance_type.clone());
         }
         if let Some((driver, types)) = picked.pop_first() {
             return Ok(Some((driver, Rc::new(types))));
@@ -200,9 +202,26 @@ impl<'a> Resolver<'a> {
             Some(driver) if Driver::named(driver).is_none() => {
                 Err(Fault::Unsupported(format!("the DRA driver {driver}")))
             }
-            _ => Err(Fault::Unsupported(format!("devices of class {name} that no known instance type has"))),
+            _ => {
+                let blamed = failures.into_iter().find_map(|(selector, cause)| self.blame(name, selector, cause));
+                let none = || format!("devices of class {name} that no known instance type has");
+                Err(Fault::Unsupported(blamed.unwrap_or_else(none)))
+            }
         }
     }
+
+    /// `None` if the selector failed only on an attribute that other devices have.
+    fn blame(&self, class: &str, selector: &str, cause: String) -> Option<String> {
+        let Some(name) = lacking_name(selector, &cause) else {
+            return Some(faulty_selector(class, &ExpressionError::Evaluation(cause)));
+        };
+        let is_known = self.devices.values().any(|device| device.has(&name));
+        (!is_known).then(|| format!("a selector on the unknown device attribute {name}"))
+    }
+}
+
+fn faulty_selector(class: &str, error: &ExpressionError) -> String {
+    format!("a selector for DeviceClass {class} that {error}")
 }
 
 /// Stands among the labels of the pods that use the driver. It is no valid key.

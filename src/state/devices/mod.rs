@@ -4,6 +4,8 @@
 //! Selectors become the instance types whose devices they pick: as published by a node of the type, or else as expected.
 
 mod claims;
+mod expected;
+mod reach;
 mod selectors;
 
 use std::collections::BTreeMap;
@@ -12,13 +14,17 @@ use std::sync::Arc;
 pub(super) use self::claims::Resolver;
 pub(super) use self::selectors::Verdicts;
 use super::Store;
+use super::access::only;
 use crate::api::NodeClaim;
-use crate::convert::devices::{DeviceClass, Slice};
+use crate::convert::devices::{DeviceClass, Requests, Slice};
 use crate::convert::{Kind, NodeRecord, Record, lifecycle};
 use crate::explain::StartupObstacle;
 use crate::model::devices::{Device, Driver};
-use crate::model::{Machine, Stage, keys};
+use crate::model::{DeviceClaim, Machine, Pod, Stage, keys};
 use crate::units::{Quantity, Resources};
+
+/// With a class's name, the resource by which pods can ask for its devices although it names none.
+const IMPLICIT_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
 /// Stand among a machine's labels for hardware that it offers in only one of the two ways. They are no valid keys.
 fn lacks_driver(driver: Driver) -> String {
@@ -31,7 +37,44 @@ fn lacks_plugin(driver: Driver) -> String {
 
 impl Store {
     pub(super) fn uses_devices(&self) -> bool {
-        self.pod_index.claiming > 0 || !self.slices.is_empty() || self.device_classes().next().is_some()
+        self.pod_index.claiming > 0
+            || !self.slices.is_empty()
+            || self.device_classes().next().is_some()
+            || self.daemons_claim_devices()
+    }
+
+    fn daemons_claim_devices(&self) -> bool {
+        self.records(Kind::DaemonSet).any(|record| {
+            let Record::Daemon(shape, claims) = record else { return false };
+            !claims.is_empty() || shape.requests.iter().any(|(name, _)| self.class_behind(name).is_some())
+        })
+    }
+
+    /// The class whose devices a resource stands for, unless instance types list that resource themselves.
+    fn class_behind<'a>(&'a self, resource: &'a str) -> Option<&'a str> {
+        if Driver::ALL.into_iter().any(|driver| driver.resource() == resource) {
+            return None;
+        }
+        resource.strip_prefix(IMPLICIT_RESOURCE).or_else(|| {
+            let found = self.device_classes().find(|(_, class)| class.extended_resource.as_deref() == Some(resource));
+            found.map(|(name, _)| name)
+        })
+    }
+
+    /// Those of the claim, or until it exists of its template. The error names the object that is missing.
+    fn requests_of(&self, namespace: &str, DeviceClaim { claim, template }: &DeviceClaim) -> Result<&Requests, String> {
+        let named = [(Kind::ResourceClaim, claim), (Kind::ResourceClaimTemplate, template)];
+        let named: Vec<_> = named.into_iter().filter_map(|(kind, name)| Some((kind, name.as_deref()?))).collect();
+        let found =
+            named.iter().find_map(|(kind, name)| self.record(*kind, namespace, name).and_then(only!(DeviceRequests)));
+        let missing = || named.last().map(|(kind, name)| format!("{} {name}", kind.name())).unwrap_or_default();
+        found.map(AsRef::as_ref).ok_or_else(missing)
+    }
+
+    /// Whether the pod's devices must relate to each other in a way that planning does not check.
+    pub(crate) fn has_device_constraints(&self, pod: &Pod) -> bool {
+        let mut claims = pod.device_claims.iter();
+        claims.any(|claim| self.requests_of(&pod.shape.namespace, claim).is_ok_and(|requests| requests.is_constrained))
     }
 
     fn device_classes(&self) -> impl Iterator<Item = (&str, &Arc<DeviceClass>)> {
@@ -69,7 +112,11 @@ impl Store {
         let is_claimable = |resource: &str| {
             let driver = Driver::ALL.into_iter().find(|driver| driver.resource() == resource);
             driver.is_some_and(|one| {
-                has(one.name()) && (asked().any(|name| name == one.name()) || self.stands_in_for_plugin(one))
+                // A claim's requests include its DaemonSets' devices, but it names only its pods' drivers.
+                has(one.name())
+                    && (asked().any(|name| name == one.name())
+                        || self.stands_in_for_plugin(one)
+                        || self.daemons_claim_devices())
             })
         };
         let mut wanted = requests.iter().filter(|(_, amount)| *amount > Quantity::ZERO).map(|(name, _)| name);

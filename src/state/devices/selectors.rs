@@ -13,22 +13,23 @@ const MOST_VERDICTS: usize = 20_000;
 #[derive(Default)]
 pub struct Verdicts(FxHashMap<String, Selector>);
 
-type Selector = (Result<Expression, ExpressionError>, FxHashMap<Device, bool>);
+type Selector = (Result<Expression, ExpressionError>, FxHashMap<Device, Verdict>);
+type Verdict = Result<bool, ExpressionError>;
 
 impl Verdicts {
-    /// A selector that reads an attribute which the device lacks does not pick it.
-    pub fn picks(&mut self, selector: &str, device: &Device) -> Result<bool, ExpressionError> {
+    /// A selector that reads an attribute which the device lacks cannot be evaluated.
+    pub fn picks(&mut self, selector: &str, device: &Device) -> Verdict {
         if !self.0.contains_key(selector) {
             self.0.insert(selector.to_owned(), (Expression::parse(selector), FxHashMap::default()));
         }
         let Some((expression, known)) = self.0.get_mut(selector) else { return Ok(false) };
         let expression = expression.as_ref().map_err(Clone::clone)?;
         if let Some(verdict) = known.get(device) {
-            return Ok(*verdict);
+            return verdict.clone();
         }
-        let verdict = expression.evaluate([("device", variable(device))]) == Ok(Value::Bool(true));
-        known.insert(device.clone(), verdict);
-        Ok(verdict)
+        let verdict = expression.evaluate([("device", variable(device))]).map(|value| value == Value::Bool(true));
+        known.insert(device.clone(), verdict.clone());
+        verdict
     }
 
     /// Real devices differ in their serial numbers, so verdicts pile up as nodes come and go.
@@ -37,6 +38,16 @@ impl Verdicts {
             self.0.clear();
         }
     }
+}
+
+/// The attribute or capacity that the selector read in vain, if that is the `cause` for which it could not be evaluated.
+pub fn lacking_name(selector: &str, cause: &str) -> Option<String> {
+    let key = cause.strip_prefix("No such key: ")?;
+    // Only a domain has dots, and the name is the next word.
+    let rest = selector.split(key).skip(1).find(|rest| key.contains('.') && rest.get(1..2) == Some("]"));
+    let name =
+        rest.and_then(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty()));
+    Some(name.map_or_else(|| key.to_owned(), |name| format!("{key}/{name}")))
 }
 
 fn variable(device: &Device) -> Value {
