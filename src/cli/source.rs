@@ -11,7 +11,7 @@ use crate::input::InputError;
 use crate::model::Buffer;
 use crate::state::Features;
 use crate::{
-    cloud::ec2::ShapeSettings,
+    cloud::ec2::{ShapeSettings, unread_settings},
     cluster::{self, ApiError},
     convert,
     convert::Kind,
@@ -245,6 +245,10 @@ impl View {
                     "EC2NodeClass {name}: only --catalog tells the id, zone and partitions of its placement group"
                 ));
             }
+        }
+        for class in store.classes() {
+            let fields = unread_settings(&class.spec).into_iter();
+            warnings.extend(fields.map(|field| explain::unread_setting_message(&class.name_any(), field)));
         }
         for pool in &self.snapshot.pools {
             warnings.extend(explain::policy_warnings(&self.snapshot, pool));

@@ -34,5 +34,5 @@ pub use status::{RollJson, Scope, Status, status};
 pub use upkeep::{Upkeeps, upkeep_message};
 pub use warnings::{
     dump_gaps, overlay_conflict_message, policy_warnings, pool_warnings, refused_object, skipped_objects,
-    unplanned_devices, unsupported_pods,
+    unplanned_devices, unread_setting_message, unsupported_pods,
 };

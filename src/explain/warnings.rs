@@ -97,6 +97,14 @@ pub fn unplanned_devices(snapshot: &Snapshot, has_constraints: impl Fn(&Pod) -> 
     constrained.chain(daemons).collect()
 }
 
+/// About a field of the kubelet's configuration.
+pub fn unread_setting_message(class: &str, field: &str) -> String {
+    format!(
+        "EC2NodeClass {class}: spec.userData mentions {field}, but no value could be read, so the plan assumes the \
+         default; set spec.kubelet.{field}"
+    )
+}
+
 pub fn overlay_conflict_message(rival: &str) -> String {
     format!("NodeOverlay {rival} has the same weight and sets the same price or resource; give one a higher weight")
 }

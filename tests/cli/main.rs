@@ -8,6 +8,7 @@ mod devices;
 mod diff;
 mod features;
 mod input;
+mod kubelet;
 mod manifests;
 mod mistakes;
 mod plan;

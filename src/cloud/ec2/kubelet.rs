@@ -1,8 +1,10 @@
 //! What a class asks its kubelets to set aside, in its user data and in `spec.kubelet`, for any instance type.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use super::{InstanceFacts, user_data};
+use super::InstanceFacts;
+use super::user_data::reserved::{self, Settings};
 use crate::api::{EC2NodeClassSpec, KubeletConfiguration};
 use crate::expression::{Expression, Value};
 use crate::model::keys;
@@ -15,6 +17,10 @@ pub struct Kubelet {
     pub kube_reserved: Amounts,
     pub system_reserved: Amounts,
     pub eviction_hard: Amounts,
+    /// Each table that these have replaces the one above and its defaults.
+    pub flags: KubeletConfiguration,
+    /// The numbers of the CPUs that are reserved, in place of any amount of `cpu`.
+    pub reserved_cpus: Vec<RangeInclusive<u32>>,
     /// By their text.
     expressions: BTreeMap<String, Expression>,
 }
@@ -22,11 +28,14 @@ pub struct Kubelet {
 impl Kubelet {
     pub fn of(spec: &EC2NodeClassSpec) -> Self {
         let mut kubelet = Self::default();
-        for layer in user_data::kubelet_settings(spec).iter().chain(&spec.kubelet) {
+        let settings = Settings::of(spec);
+        for layer in settings.layers.iter().chain(&spec.kubelet) {
             kubelet.kube_reserved.extend(layer.kube_reserved.clone());
             kubelet.system_reserved.extend(layer.system_reserved.clone());
             kubelet.eviction_hard.extend(layer.eviction_hard.clone());
         }
+        kubelet.reserved_cpus = settings.with(spec).filter_map(reserved::cpus).last().unwrap_or_default();
+        kubelet.flags = settings.flags;
         let written = spec.kubelet.iter().flat_map(KubeletConfiguration::expressions);
         kubelet.expressions =
             written.filter_map(|(_, text)| Some((text.to_owned(), Expression::parse(text).ok()?))).collect();

@@ -19,6 +19,7 @@ pub use family::AmiFamily;
 pub(crate) use figures::Figures;
 pub(crate) use kubelet::Kubelet;
 pub use shape::{EFA, Shape, ShapeSettings};
+pub(crate) use user_data::reserved::unread_settings;
 
 use crate::{
     api::{EC2NodeClass, EC2NodeClassSpec},

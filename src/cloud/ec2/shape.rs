@@ -51,10 +51,12 @@ pub struct Shape<'a> {
     spec: &'a EC2NodeClassSpec,
     memory: Quantity,
     efas: u32,
+    reserved_cpus: usize,
 }
 
 impl<'a> Shape<'a> {
-    /// `None` if the type cannot run the class's images, have its network interfaces, or make sense of its expressions.
+    /// `None` if the type cannot run the class's images, have its network interfaces or reserved CPUs, or make sense of
+    /// its expressions.
     pub fn new(facts: &'a InstanceFacts, spec: &'a EC2NodeClassSpec, settings: &ShapeSettings) -> Option<Self> {
         Self::with(facts, spec, &Kubelet::of(spec), settings)
     }
@@ -95,10 +97,24 @@ impl<'a> Shape<'a> {
             (keys::EPHEMERAL_STORAGE.to_owned(), "1Gi".to_owned()),
         ]);
         kube_reserved.extend(own.resolve(&own.kube_reserved, facts, max_pods)?);
-        let system_reserved = own.resolve(&own.system_reserved, facts, max_pods)?;
+        let mut system_reserved = own.resolve(&own.system_reserved, facts, max_pods)?;
         let mut eviction_hard = BTreeMap::from(DEFAULT_EVICTION.map(|(key, value)| (key.to_owned(), value.to_owned())));
         eviction_hard.retain(|signal, _| !(windows && signal.ends_with("inodesFree")));
         eviction_hard.extend(own.eviction_hard.clone());
+        for (table, flag) in [
+            (&mut kube_reserved, &own.flags.kube_reserved),
+            (&mut system_reserved, &own.flags.system_reserved),
+            (&mut eviction_hard, &own.flags.eviction_hard),
+        ] {
+            if !flag.is_empty() {
+                table.clone_from(flag);
+            }
+        }
+        // The kubelet would not start.
+        if own.reserved_cpus.iter().any(|range| *range.end() >= facts.vcpus) {
+            return None;
+        }
+        let is_reserved = |cpu: &u32| own.reserved_cpus.iter().any(|range| range.contains(cpu));
         Some(Self {
             max_pods,
             kube_reserved,
@@ -109,6 +125,7 @@ impl<'a> Shape<'a> {
             spec,
             memory: memory(facts, settings),
             efas,
+            reserved_cpus: (0..facts.vcpus).filter(is_reserved).count(),
         })
     }
 
@@ -150,6 +167,9 @@ impl<'a> Shape<'a> {
     }
 
     fn allocatable(&self, resource: &str, capacity: Quantity) -> Quantity {
+        if resource == keys::CPU && self.reserved_cpus > 0 {
+            return capacity - Quantity::whole(self.reserved_cpus as i64);
+        }
         let system_reserved = self.system_reserved.get(resource);
         let signal = match resource {
             keys::MEMORY => self.eviction_hard.get(MEMORY_SIGNAL),
@@ -272,6 +292,35 @@ mod tests {
         }
         let fields = format!("{BOTTLEROCKET}, kubelet: {{podsPerCore: 5}}");
         assert_eq!(allocatable("m5.large", &fields, keys::PODS), "29");
+    }
+
+    #[test]
+    fn reserved_cpus_replace_the_amounts_of_cpu() {
+        let reserving =
+            |cpus: &str| format!("{AL2023}, kubelet: {{reservedSystemCPUs: '{cpus}', systemReserved: {{cpu: 200m}}}}");
+        for (cpus, left) in [("0", "7"), ("0-1,4", "5"), ("0-2,1", "5"), ("", "7710m")] {
+            assert_eq!(allocatable("m5.2xlarge", &reserving(cpus), keys::CPU), left, "{cpus}");
+        }
+        assert!(launched("m5.large", &reserving("2"), &ShapeSettings::default()).is_none());
+    }
+
+    #[test]
+    fn a_flag_in_a_node_config_replaces_its_whole_table() {
+        for (flags, resource, left) in [
+            (vec!["--kube-reserved=cpu=1500m"], keys::CPU, "500m"),
+            (vec!["--kube-reserved=cpu=1500m"], keys::MEMORY, "7477Mi"),
+            (vec!["--kube-reserved=cpu=1", "--kube-reserved=memory=477Mi"], keys::MEMORY, "7000Mi"),
+            (vec!["--system-reserved", "cpu=100m,memory=903Mi"], keys::MEMORY, "6000Mi"),
+            (vec!["--v=2 --eviction-hard='memory.available<1003Mi'"], keys::MEMORY, "6000Mi"),
+            (vec!["--eviction-hard=memory.available<5%"], keys::EPHEMERAL_STORAGE, "19Gi"),
+            (vec!["--reserved-cpus=0"], keys::CPU, "1"),
+            (vec!["--kube-reserved-cgroup=/runtime"], keys::CPU, "1700m"),
+            (vec!["--kube-reserved=cpu=$CPU"], keys::CPU, "1700m"),
+        ] {
+            let config = serde_json::json!({"kind": "NodeConfig", "spec": {"kubelet": {"flags": flags}}}).to_string();
+            let fields = format!("{AL2023}, kubelet: {{kubeReserved: {{cpu: 300m}}}}, userData: {config:?}");
+            assert_eq!(allocatable("m5.large", &fields, resource), left, "{config}");
+        }
     }
 
     #[test]

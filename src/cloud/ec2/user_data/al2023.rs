@@ -6,9 +6,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{Bootstrap, UserDataError, mime};
-use crate::api::KubeletConfiguration;
 
-const NODE_CONFIG: &str = "application/node.eks.aws";
+pub const NODE_CONFIG: &str = "application/node.eks.aws";
 
 pub fn render(bootstrap: &Bootstrap<'_>, own: &str) -> Result<String, UserDataError> {
     let mut parts = own_parts(own)?;
@@ -16,21 +15,7 @@ pub fn render(bootstrap: &Bootstrap<'_>, own: &str) -> Result<String, UserDataEr
     Ok(mime::join(&parts))
 }
 
-pub fn own_settings(own: &str) -> Vec<KubeletConfiguration> {
-    let parts = own_parts(own).unwrap_or_default();
-    let settings = parts.iter().filter_map(|part| {
-        let part = mailparse::parse_mail(part.as_bytes()).ok().filter(|part| part.ctype.mimetype == NODE_CONFIG)?;
-        let text = part.get_body_raw().ok()?;
-        let config = serde_json::Value::deserialize(serde_yaml::Deserializer::from_slice(&text).next()?).ok()?;
-        Some(super::reserved_in(
-            &config["spec"]["kubelet"]["config"],
-            ["kubeReserved", "systemReserved", "evictionHard"],
-        ))
-    });
-    settings.collect()
-}
-
-fn own_parts(own: &str) -> Result<Vec<String>, UserDataError> {
+pub fn own_parts(own: &str) -> Result<Vec<String>, UserDataError> {
     let text = own.trim_start();
     if text.is_empty() {
         return Ok(Vec::new());

@@ -31,11 +31,6 @@ pub fn render(bootstrap: &Bootstrap<'_>, own: &str) -> Result<String, UserDataEr
     toml::to_string(&document).map_err(|error| invalid(error.to_string()))
 }
 
-pub fn own_settings(own: &str) -> Option<KubeletConfiguration> {
-    let document: serde_json::Value = toml::from_str(own).ok()?;
-    Some(super::reserved_in(&document["settings"]["kubernetes"], ["kube-reserved", "system-reserved", "eviction-hard"]))
-}
-
 fn invalid(cause: String) -> UserDataError {
     UserDataError::Invalid { format: "Bottlerocket TOML", cause }
 }

@@ -3,12 +3,12 @@
 mod al2023;
 mod bottlerocket;
 mod mime;
+pub(super) mod reserved;
 mod script;
 
 use std::net::IpAddr;
 
 use super::{AmiFamily, Shape};
-use crate::api::KubeletConfiguration;
 use crate::{
     api::EC2NodeClassSpec,
     model::{Effect, Labels, Taint, keys},
@@ -45,32 +45,6 @@ pub struct Bootstrap<'a> {
     pub image_name: &'a str,
     pub labels: &'a Labels,
     pub taints: &'a [Taint],
-}
-
-/// The kubelet settings in the class's own user data, in the order in which they apply. What is not readable has none.
-pub(super) fn kubelet_settings(spec: &EC2NodeClassSpec) -> Vec<KubeletConfiguration> {
-    let Some(own) = &spec.user_data else { return Vec::new() };
-    match AmiFamily::of(spec) {
-        AmiFamily::Bottlerocket => Vec::from_iter(bottlerocket::own_settings(own)),
-        // A custom image that is given a NodeConfig reads it as AL2023 does.
-        AmiFamily::Al2023 | AmiFamily::Custom => al2023::own_settings(own),
-        AmiFamily::Al2 | AmiFamily::Windows(_) => Vec::new(),
-    }
-}
-
-/// From the tables of these names. Numbers are taken as the text that they are written in.
-fn reserved_in(settings: &serde_json::Value, names: [&str; 3]) -> KubeletConfiguration {
-    let [kube_reserved, system_reserved, eviction_hard] = names.map(|name| {
-        let entries = settings[name]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| value.is_string() || value.is_number());
-        entries
-            .map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
-            .collect()
-    });
-    KubeletConfiguration { kube_reserved, system_reserved, eviction_hard, ..KubeletConfiguration::default() }
 }
 
 impl Bootstrap<'_> {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::{Bootstrap, UserDataError, mime};
+use super::{Bootstrap, UserDataError, mime, reserved};
 use std::collections::BTreeMap;
 
 const SHELL: &str = "text/x-shellscript; charset=\"us-ascii\"";
@@ -61,6 +61,9 @@ fn kubelet_flags(bootstrap: &Bootstrap<'_>) -> String {
         let entries: Vec<_> = entries.iter().map(|(key, value)| format!("{key}{sign}{value}")).collect();
         (!entries.is_empty()).then(|| format!("\"{}\"", entries.join(",")))
     };
+    // With no flag, what the class's script sets is left to stand.
+    let unread = reserved::unread_settings(bootstrap.spec);
+    let unless_scripted = |field: &'static str, value: Option<String>| value.filter(|_| !unread.contains(&field));
     let taints: Vec<_> = bootstrap.node_taints().iter().map(ToString::to_string).collect();
     let number = |number: Option<i32>| number.map(|number| number.to_string());
     let flags = [
@@ -69,8 +72,8 @@ fn kubelet_flags(bootstrap: &Bootstrap<'_>) -> String {
         ("max-pods", Some(shape.max_pods.to_string())),
         ("pods-per-core", number(own.pods_per_core)),
         ("system-reserved", table(&shape.system_reserved, '=')),
-        ("kube-reserved", table(&shape.kube_reserved, '=')),
-        ("eviction-hard", table(&shape.eviction_hard, '<')),
+        ("kube-reserved", unless_scripted("kubeReserved", table(&shape.kube_reserved, '='))),
+        ("eviction-hard", unless_scripted("evictionHard", table(&shape.eviction_hard, '<'))),
         ("eviction-soft", table(&own.eviction_soft, '<')),
         ("eviction-soft-grace-period", table(&own.eviction_soft_grace_period, '=')),
         ("eviction-max-pod-grace-period", number(own.eviction_max_pod_grace_period)),

@@ -156,6 +156,24 @@ fn older_bottlerocket_is_told_which_directories_to_bind() {
 }
 
 #[test]
+fn no_flag_overrides_what_a_script_sets_unless_the_class_sets_it_too() {
+    let own = "echo kubeReserved.cpu=1500m >> settings";
+    for family in ["AL2", "Windows2022"] {
+        let has = |spec: Value| {
+            let text = render(family, "", spec).unwrap();
+            ["--kube-reserved=", "--eviction-hard="].map(|flag| text.contains(flag))
+        };
+        assert_eq!(has(json!({})), [true, true], "{family}");
+        assert_eq!(has(json!({ "userData": own })), [false, true], "{family}");
+        assert_eq!(
+            has(json!({ "userData": own, "kubelet": { "kubeReserved": { "cpu": "1" } } })),
+            [true, true],
+            "{family}"
+        );
+    }
+}
+
+#[test]
 fn custom_user_data_is_passed_unchanged_up_to_the_limit() {
     let own = "x".repeat(LARGEST);
     assert_eq!(render("Custom", "", json!({ "userData": own })).unwrap(), own);
