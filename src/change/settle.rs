@@ -8,7 +8,7 @@ use std::{
 use crate::{
     disruption::{self, Options},
     explain::{self, cost::Charges},
-    model::{ClaimFacts, Machine, PoolPolicies, Snapshot},
+    model::{Machine, PoolPolicies, Snapshot},
     scheduling::{self, LimitState, Plan, Unschedulable},
     units::Price,
 };
@@ -82,12 +82,7 @@ fn surplus(snapshot: &Snapshot) -> BTreeSet<String> {
     let mut cluster = snapshot.clone();
     cluster.ongoing.moves.clear();
     cluster.pools.iter_mut().for_each(|pool| Arc::make_mut(pool).policies = PoolPolicies::default());
-    // A dump may hold the nodes alone.
-    if cluster.machines.iter().all(|machine| machine.facts.claim.is_none()) {
-        for machine in &mut cluster.machines {
-            Arc::make_mut(&mut machine.facts).claim = Some(ClaimFacts::default());
-        }
-    }
+
     let machines = cluster.pools.iter().flat_map(|pool| disruption::surplus(&cluster, pool));
     machines.map(|machine| machine.facts.name.clone()).collect()
 }

@@ -193,7 +193,7 @@ fn no_replacement_adds_a_zone_that_would_stop_a_spread() {
             cluster = cluster.node(node, &format!("main/m2/{zone}"), "").running("web", node, "1900m", &spread);
         }
         let job = "tolerations: [{operator: Exists}], nodeSelector: {karpenter.sh/nodepool: red}";
-        let found = first_move(&cluster.node("old", "red/m8/zone-b", "").running("job", "old", "1", job));
+        let found = first_move(&cluster.node("old", "red/m8/zone-b", super::TAINTED).running("job", "old", "1", job));
         found.map(|found| found.replacements[0].zones.clone())
     };
     assert_eq!(replaced_in("zone-a, zone-b").unwrap(), ["zone-b"]);

@@ -271,13 +271,13 @@ fn a_recording_that_starts_with_its_nodes_launches_nothing() {
 
 #[test]
 fn a_static_pool_that_fills_its_reservation_rolls_if_its_pods_have_room_meanwhile() {
-    let releases = |cpu: &str| {
+    let releases = |replicas: usize| {
         let (mut script, fixed) = (reserving(""), buying("main", &["reserved"], "replicas: 2"));
         script.options.flags.push("--feature-gates=StaticCapacity=true".to_owned());
-        script.apply(fixed.clone()).apply(deployment("web", 2, cpu, "")).at(600).apply(drifted(fixed));
+        script.apply(fixed.clone()).apply(deployment("web", replicas, "3", "")).at(600).apply(drifted(fixed));
         let outcome = script.until(3600).clean();
         assert_eq!((outcome.0.unplaced_pods, node_labels(&outcome, CAPACITY_TYPE)), (0, vec!["reserved"; 2]));
         node_labels(&outcome, "release").join(",")
     };
-    assert_eq!([releases("1"), releases("3")], ["next,next", ","]);
+    assert_eq!([releases(1), releases(2)], ["next,next", ","]);
 }
