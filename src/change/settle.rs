@@ -5,13 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{
-    disruption::{self, Options},
-    explain::{self, cost::Charges},
-    model::{Machine, PoolPolicies, Snapshot},
-    scheduling::{self, LimitState, Plan, Unschedulable},
-    units::Price,
-};
+use crate::{disruption, disruption::Options, explain, explain::cost::Charges, model::Machine, model::Snapshot, scheduling, scheduling::LimitState, scheduling::Plan, scheduling::Unschedulable, units::Price};
 
 /// Bounds the search for consolidations. A large cluster would not settle within it anyway, and gets a single move.
 const MOST_WORK: u64 = 250_000_000;
@@ -81,10 +75,8 @@ fn surplus(snapshot: &Snapshot) -> BTreeSet<String> {
     }
     let mut cluster = snapshot.clone();
     cluster.ongoing.moves.clear();
-    cluster.pools.iter_mut().for_each(|pool| Arc::make_mut(pool).policies = PoolPolicies::default());
-
-    let machines = cluster.pools.iter().flat_map(|pool| disruption::surplus(&cluster, pool));
-    machines.map(|machine| machine.facts.name.clone()).collect()
+    let machines = cluster.pools.iter().flat_map(|pool| disruption::excess(&cluster, pool));
+    machines.map(|(machine, _)| machine.facts.name.clone()).collect()
 }
 
 /// The cluster without these machines and those that are deleted, and the plan for it.

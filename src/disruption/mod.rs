@@ -41,6 +41,6 @@ pub(crate) use safeguards::{
     pod_blocks::PodBlock,
     survey::is_consolidatable,
 };
-pub(crate) use scale_down::surplus;
+pub(crate) use scale_down::{excess, surplus};
 pub(crate) use standing::{Note, Standing, notes, policy_holds, standing};
 pub(crate) use taints::TaintChange;

@@ -13,7 +13,7 @@ pub fn surplus<'a>(snapshot: &'a Snapshot, pool: &'a Pool) -> Vec<&'a Machine> {
 }
 
 /// Those that are to go, each with what holds it for now.
-pub(super) fn excess<'a>(snapshot: &'a Snapshot, pool: &'a Pool) -> Vec<(&'a Machine, Option<Blocker>)> {
+pub fn excess<'a>(snapshot: &'a Snapshot, pool: &'a Pool) -> Vec<(&'a Machine, Option<Blocker>)> {
     let is_understood = !matches!(pool.not_ready, Some(NotReady::Invalid(_) | NotReady::Unsupported(_)));
     let Some(replicas) = pool.replicas.filter(|_| is_understood) else { return Vec::new() };
     let mut members: Vec<_> = static_members(snapshot, pool).collect();

@@ -200,7 +200,7 @@ fn the_built_in_shapes_have_real_branch_interfaces_and_the_rarer_families() {
         assert_eq!(types(name, 1, "ephemeral-storage"), 1, "{name}");
     }
     // AL2023 does not run on it.
-    let pool = requiring(&open_pool(), "node.kubernetes.io/instance-type", "a1.xlarge");
+    let pool = requiring(&open_pool(), "node.kubernetes.io/instance-type", "a1.xlarge").replace("amd64", "arm64");
     let plan = plan_built_in(&[&CLASS.replace("al2023@", "bottlerocket@"), &pool, &web(1, "")]);
     assert_eq!(count(&plan, "instanceType", "a1.xlarge"), 1);
 }
