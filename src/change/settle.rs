@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::{disruption, disruption::Options, explain, explain::cost::Charges, model::Machine, model::Snapshot, scheduling, scheduling::LimitState, scheduling::Plan, scheduling::Unschedulable, units::Price};
+use crate::{
+    disruption, disruption::Options, explain, explain::cost::Charges, model::Machine, model::Snapshot, scheduling,
+    scheduling::LimitState, scheduling::Plan, scheduling::Unschedulable, units::Price,
+};
 
 /// Bounds the search for consolidations. A large cluster would not settle within it anyway, and gets a single move.
 const MOST_WORK: u64 = 250_000_000;
