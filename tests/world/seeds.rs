@@ -106,6 +106,14 @@ fn the_features_keep_each_promise_through_a_life_with_faults() {
     }
 }
 
+/// Waiting pods would take a static node's successor in the first two, and a buffer puts a second limit in their way in the last.
+#[test]
+fn static_pools_and_buffers_come_to_rest_beside_blocked_pods() {
+    for seed in [128, 490, 739] {
+        play(seed..seed + 1, features::life, |_| ());
+    }
+}
+
 #[test]
 fn each_feature_is_laid_over_several_lives() {
     let written = |seed: u64| -> Vec<String> {

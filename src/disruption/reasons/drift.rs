@@ -84,10 +84,13 @@ pub fn replace(survey: &Survey<'_>, set: &[&Candidate<'_>], closed: &[bool]) -> 
 
 /// A static pool keeps its size, so its machine gets one successor: for its pods, or else the template's own.
 fn succeed(survey: &Survey<'_>, candidate: &Candidate<'_>, closed: &[bool]) -> Result<Relocation, Blocker> {
-    if let Some(found) = survey.what_if().like_for_like(candidate.index) {
-        return Ok(found);
-    }
-    let mut relocation = survey.relocate(&[candidate], closed, None)?;
+    let alike = survey.what_if().like_for_like(candidate.index).ok_or(Blocker::NoRoom);
+    let objection = match alike.and_then(|found| survey.uncontested(found)) {
+        Ok(found) => return Ok(found),
+        Err(objection) => objection,
+    };
+    let elsewhere = survey.relocate(&[candidate], closed, None);
+    let mut relocation = elsewhere.map_err(|other| if other == Blocker::NoRoom { objection } else { other })?;
     // Beside other launches it could pass a limit, so the pool then fills up afterwards.
     if relocation.nodes.is_empty() {
         relocation.nodes.extend(WhatIf::bare_successor(survey.snapshot, candidate.index));

@@ -343,7 +343,11 @@ impl<'a> Survey<'a> {
             Obstacle::NoPlace => Blocker::NoRoom,
             Obstacle::Strands(pod) => Blocker::Strands(pod),
         })?;
-        // A preview leaves the pending pods to the plan that it is shown with.
+        self.uncontested(relocation)
+    }
+
+    /// A preview leaves the pending pods to the plan that it is shown with.
+    pub fn uncontested(&self, relocation: Relocation) -> Result<Relocation, Blocker> {
         require(!relocation.is_contested || self.purpose == Purpose::Preview, Blocker::Contested)?;
         Ok(relocation)
     }

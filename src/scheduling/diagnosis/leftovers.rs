@@ -78,7 +78,7 @@ pub fn leftovers(problem: &Problem<'_>, draft: &Draft, unlimited: &Draft, rooms:
     leftovers
 }
 
-/// A planned node is held to every type that its claim lists, and to an attachment for each pod that shares a volume.
+/// A planned node is held to every type that its claim lists, and to the attach limit that is expected of it.
 /// Blocked pods that fit it once it is up only wait for that. `after` is the cluster as the plan would leave it.
 pub fn defer_to_launched(problem: &Problem<'_>, after: Snapshot, leftovers: &mut Vec<Leftover>) {
     let blocked = |leftover: &Leftover| {

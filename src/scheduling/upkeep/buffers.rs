@@ -7,7 +7,7 @@ use crate::limits::Source;
 use crate::model::{Buffer, Leaving, Pod, PodShape, Snapshot, Stage, keys};
 use crate::scheduling::input::problem::Problem;
 use crate::scheduling::output::apply::apply_as;
-use crate::scheduling::{Plan, Upkeep, solve};
+use crate::scheduling::{Plan, Upkeep, plan_pending, solve};
 use crate::units::{Quantity, Resources};
 
 /// `first` is the plan for the pending pods. The nodes of this one have no pods.
@@ -15,7 +15,8 @@ pub fn plan(snapshot: &Snapshot, first: &Plan) -> Plan {
     if snapshot.buffers.is_empty() {
         return Plan::default();
     }
-    let mut cluster = apply_as(snapshot, first, Stage::Planned);
+    let with_first = apply_as(snapshot, first, Stage::Planned);
+    let mut cluster = with_first.clone();
     cluster.pending = snapshot.buffers.iter().flat_map(|buffer| buffer.pods.iter().cloned()).collect();
     // A move brings room for the buffers along, so its machines stand in for that until they are deleted.
     for machine in cluster.machines.iter_mut().filter(|machine| machine.facts.leaving == Some(Leaving::Tainted)) {
@@ -23,10 +24,25 @@ pub fn plan(snapshot: &Snapshot, first: &Plan) -> Plan {
         facts.leaving = None;
         facts.taints.retain(|taint| taint.key != keys::DISRUPTED_TAINT);
     }
-    let contested = close_contested(&mut cluster, first);
+    let mut contested = close_contested(&mut cluster, first);
     let planned = first.nodes.iter().flat_map(|node| &node.pods).chain(first.existing.iter().flat_map(|one| &one.pods));
-    let spreading = planned.filter(|pod| !pod.shape.spreads.is_empty());
-    let mut found = solve(Problem::new(&cluster, cluster.pending.iter().chain(spreading)), PodShape::is_spare);
+    let spreading: Vec<_> = planned.filter(|pod| !pod.shape.spreads.is_empty()).cloned().collect();
+    let blocked =
+        first.unschedulable.iter().filter(|group| group.rejections.iter().any(|(_, why)| !why.breaches().is_empty()));
+    let blocked: Vec<_> = blocked.flat_map(|group| group.pods.iter().cloned()).collect();
+    let mut found = loop {
+        let found = solve(Problem::new(&cluster, cluster.pending.iter().chain(&spreading)), PodShape::is_spare);
+        if found.nodes.is_empty() || blocked.is_empty() {
+            break found;
+        }
+        // With these nodes a further limit may be in the pods' way, and consolidation would take the nodes back.
+        let after = Snapshot { pending: blocked.clone(), ..apply_as(&with_first, &found, Stage::Planned) };
+        let further = close_contested(&mut cluster, &plan_pending(&after));
+        if further.is_subset(&contested) {
+            break found;
+        }
+        contested.extend(further);
+    };
 
     let report = |buffer: &Buffer| {
         let is_own = |pod: &&Arc<Pod>| buffer.pods.first().is_some_and(|own| Arc::ptr_eq(&own.shape, &pod.shape));
