@@ -349,6 +349,8 @@ mod tests {
             ("tags: {kubernetes.io/cluster/a: owned}", "restricted"),
             ("blockDeviceMappings: [{ebs: {volumeSize: 20}}]", "blockDeviceMappings[0].ebs.volumeSize"),
             ("kubelet.evictionSoft: {memory.available: 5%}", "the same signals"),
+            ("kubelet.reservedSystemCPUs: 500m", "spec.kubelet.reservedSystemCPUs: must be a list of CPUs"),
+            ("kubelet.reservedSystemCPUs: 3-1", "spec.kubelet.reservedSystemCPUs: must be a list of CPUs"),
             ("networkInterfaces: [{networkCardIndex: 0, deviceIndex: 1, interfaceType: interface}]", "device 0"),
         ] {
             assert_one_fault(&class(overrides), expected);

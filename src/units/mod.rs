@@ -1,6 +1,7 @@
 //! Exact amounts, prices and times.
 
 pub(crate) mod backoff;
+pub(crate) mod cpu_set;
 pub(crate) mod duration;
 mod price;
 mod quantity;

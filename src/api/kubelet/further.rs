@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use crate::units::cpu_set::parse_cpu_set;
 use crate::units::duration::parse_duration;
 
 const SWITCHES: &str = "cgroupsPerQOS enableContentionProfiling enableControllerAttachDetach enableDebugFlagsHandler \
@@ -20,7 +21,7 @@ const DURATIONS: &str = "containerLogMonitorInterval cpuCFSQuotaPeriod cpuManage
 const TEXTS: &str = "address cgroupDriver cgroupRoot clusterDomain configMapAndSecretChangeDetectionStrategy \
     containerLogMaxSize containerRuntimeEndpoint contentType cpuManagerPolicy hairpinMode healthzBindAddress \
     imagePullCredentialsVerificationPolicy imageServiceEndpoint kubeReservedCgroup kubeletCgroups memoryManagerPolicy \
-    memoryReservationPolicy podCIDR podLogsDir providerID reservedSystemCPUs resolvConf showHiddenMetricsForVersion \
+    memoryReservationPolicy podCIDR podLogsDir providerID resolvConf showHiddenMetricsForVersion \
     staticPodPath staticPodURL systemCgroups systemReservedCgroup tlsCertFile tlsMinVersion tlsPrivateKeyFile \
     topologyManagerPolicy topologyManagerScope volumePluginDir";
 const LISTS: &str = "allowedUnsafeSysctls enforceNodeAllocatable preloadedImagesVerificationAllowlist reservedMemory \
@@ -30,11 +31,13 @@ const MAPS: &str = "authentication authorization cpuManagerPolicyOptions crashLo
 
 /// What is wrong with a field, if anything is.
 pub fn fault(name: &str, value: &Value) -> Option<String> {
+    let is_cpu_set = |text: &str| text.is_empty() || parse_cpu_set(text).is_some();
     let kinds = [
         (SWITCHES, "true or false", value.is_boolean()),
         (NUMBERS, "a number", value.is_number()),
         (DURATIONS, "a duration such as 30s", value.as_str().is_some_and(|text| parse_duration(text).is_ok())),
         (TEXTS, "text", value.is_string()),
+        ("reservedSystemCPUs", "a list of CPUs such as \"0-1,4\"", value.as_str().is_some_and(is_cpu_set)),
         (LISTS, "a list", value.is_array()),
         (MAPS, "a map", value.is_object()),
     ];

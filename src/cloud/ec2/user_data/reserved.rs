@@ -10,6 +10,7 @@ use super::al2023;
 use crate::api::{EC2NodeClassSpec, KubeletConfiguration};
 use crate::cloud::ec2::AmiFamily;
 use crate::units::Quantity;
+use crate::units::cpu_set::parse_cpu_set;
 
 const CPUS: &str = "reservedSystemCPUs";
 /// Three tables and a set of CPUs, as fields of the kubelet's configuration.
@@ -99,14 +100,9 @@ fn stated(layer: &KubeletConfiguration) -> [bool; 4] {
     ]
 }
 
-/// The numbers of the reserved CPUs, from a list such as `0-1,4`.
+/// The numbers of the reserved CPUs.
 pub fn cpus(layer: &KubeletConfiguration) -> Option<Vec<RangeInclusive<u32>>> {
-    let ranges = layer.unknown.get(CPUS)?.as_str()?.split(',').map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (first.trim().parse::<u32>().ok()?, last.trim().parse::<u32>().ok()?);
-        (first <= last).then_some(first..=last)
-    });
-    ranges.collect()
+    parse_cpu_set(layer.unknown.get(CPUS)?.as_str()?)
 }
 
 /// From the entries of these names. Numbers are taken as the text that they are written in.
