@@ -13,6 +13,7 @@ const STATUS_CHECK_PATIENCE: Duration = Duration::from_secs(2 * 60);
 pub struct Ailment {
     /// A condition of the node, or one of the constants here.
     pub(crate) name: String,
+    pub(crate) since: Timestamp,
     /// When it has lasted too long to pass by itself.
     pub(crate) due: Timestamp,
 }
@@ -28,7 +29,7 @@ impl Ailment {
             Self::INSTANCE_STATUS | Self::SYSTEM_STATUS => STATUS_CHECK_PATIENCE,
             _ => USUAL_PATIENCE,
         };
-        Self { name: name.to_owned(), due: since.checked_add(patience).unwrap_or(Timestamp::MAX) }
+        Self { name: name.to_owned(), since, due: since.checked_add(patience).unwrap_or(Timestamp::MAX) }
     }
 
     /// Whether a node's condition is one that the kubelet or EKS's monitoring agent sets on an unhealthy node.

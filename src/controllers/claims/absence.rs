@@ -3,8 +3,13 @@
 //! EC2 forgets an instance about an hour after its end, and is as silent about a live one in a disrupted zone.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::{api::NodeClaim, cloud::Instance, controllers::runtime::Env, convert::lifecycle, model::keys};
+use crate::model::{has_passed, keys};
+use crate::{api::NodeClaim, cloud::Instance, controllers::runtime::Env, convert::lifecycle};
+
+/// For this long EC2 still answers for an instance that has ended.
+const MEMORY: Duration = Duration::from_secs(60 * 60);
 
 /// Whether all else agrees that the claim's instance has gone. `listed` are all the cluster's. It locks the store.
 pub fn is_confirmed(env: &Env, claim: &NodeClaim, listed: &[Instance]) -> bool {
@@ -12,7 +17,16 @@ pub fn is_confirmed(env: &Env, claim: &NodeClaim, listed: &[Instance]) -> bool {
     if let Some(instance) = listed.iter().find(|instance| instance.provider_id == provider_id) {
         return instance.going;
     }
-    is_surely_visible(env, claim) && !is_shifted(env, zone) && !is_failing(env, zone, listed)
+    may_be_forgotten(env, claim) && !is_shifted(env, zone) && !is_failing(env, zone, listed)
+}
+
+/// Whether its last sign of life is old enough. It locks the store.
+fn may_be_forgotten(env: &Env, claim: &NodeClaim) -> bool {
+    let node = lifecycle::provider_id(claim).and_then(|id| env.store().node_by_provider_id(id).cloned());
+    match node.as_ref().and_then(|node| node.ailment.as_ref()) {
+        Some(ailment) => has_passed(ailment.since, MEMORY, env.now()),
+        None => lifecycle::launched_longer_ago(claim, MEMORY, env.now()),
+    }
 }
 
 pub fn is_surely_visible(env: &Env, claim: &NodeClaim) -> bool {

@@ -1,12 +1,15 @@
 //! Instances that lose their claim, claims that lose their instance, and notices that one is about to.
 
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
     double::CLUSTER,
     site::{MOST_OF_A_NODE, POOL_LABEL, SMALL_TYPES, Site, claim_name, class, pool},
 };
-use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, name_of, text};
+use crate::harness::{Controller, PATIENCE, deployment, eventually, eventually_eq, name_of, stays, text};
 
 const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
 
@@ -98,9 +101,11 @@ fn await_removal(site: &Site, instance: &Value) {
 }
 
 /// As the controller manager would, after most of a minute.
-fn mark_silent(site: &Site, instance: &Value) {
-    let silent = json!({ "conditions": [{ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown" }] });
-    site.cluster.patch_status("Node", text(&instance["nodeName"]), silent);
+fn mark_silent(site: &Site, instance: &Value, ago: Duration) {
+    let since = format!("{:.0}", Timestamp::now() - ago);
+    let silent =
+        json!({ "type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": since });
+    site.cluster.patch_status("Node", text(&instance["nodeName"]), json!({ "conditions": [silent] }));
 }
 
 fn claims_do_not_outlive_instances_that_ec2_has_forgotten(site: &Site) {
@@ -114,7 +119,11 @@ fn claims_do_not_outlive_instances_that_ec2_has_forgotten(site: &Site) {
     };
 
     let collected = forget();
-    mark_silent(site, &collected);
+    // EC2 would still answer for one that had only just ended, so a zone that is failing in part hides this one.
+    mark_silent(site, &collected, Duration::from_secs(10 * 60));
+    let claims = staying_claims(site);
+    stays(Duration::from_secs(8), || claims.iter().all(|claim| staying_claims(site).contains(claim)));
+    mark_silent(site, &collected, Duration::from_secs(2 * 3600));
     await_removal(site, &collected);
 
     let deleted = forget();
@@ -135,7 +144,7 @@ fn garbage_is_collected_once_listings_succeed(site: &Site) {
     site.aws.faults(json!({ "errors": [{ "action": "DescribeInstances", "code": "UnauthorizedOperation" }] }));
     let orphan = launch_old(site, tags_of(CLUSTER));
     site.aws.post("terminate", json!({ "id": dead["id"] }));
-    mark_silent(site, dead);
+    mark_silent(site, dead, Duration::ZERO);
 
     let listings = site.aws.calls("DescribeInstances");
     eventually("listings have failed for longer than the visibility window", PATIENCE, || {

@@ -11,7 +11,7 @@ use super::{
     emptying::{self, Emptying},
     release_node,
 };
-use crate::controllers::claims::absence::{self, is_surely_visible};
+use crate::controllers::claims::absence::is_surely_visible;
 use crate::controllers::claims::launch::batch;
 use crate::{
     api::{
@@ -143,13 +143,8 @@ impl Ending {
 /// Whether the cloud says that the claim's instance has ended or is ending.
 async fn has_lost_instance(env: &Env, claim: &NodeClaim) -> Result<bool, CloudError> {
     let is_visible = is_surely_visible(env, claim);
-    match env.cloud.instance(lifecycle::provider_id(claim).unwrap_or_default()).await {
-        Err(error) if error.is_omission() => {
-            let listed = env.cloud.instances(None).await?;
-            Ok(absence::is_confirmed(env, claim, &listed))
-        }
-        found => Ok(found?.map_or(is_visible, |instance| instance.going)),
-    }
+    let found = env.cloud.instance(lifecycle::provider_id(claim).unwrap_or_default()).await?;
+    Ok(found.map_or(is_visible, |instance| instance.going))
 }
 
 /// For a claim without a provider id: its launch may be in flight, or the reply may have been lost.
