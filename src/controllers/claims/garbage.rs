@@ -62,16 +62,16 @@ pub async fn run(env: Arc<Env>) {
 #[derive(Default)]
 struct Owners {
     provider_ids: BTreeSet<String>,
-    /// The tags of the claims that have no provider id yet.
+    /// The names and batches of the claims that have no provider id. One from a backup has an instance by its name.
     launching: BTreeSet<String>,
 }
 
 impl Owners {
-    fn add(&mut self, claim: Option<&str>, provider_id: Option<&str>) {
+    fn add(&mut self, tags: [Option<&str>; 2], provider_id: Option<&str>) {
         match provider_id.filter(|id| !id.is_empty()) {
-            Some(id) => self.provider_ids.insert(id.to_owned()),
-            None => self.launching.insert(claim.unwrap_or_default().to_owned()),
-        };
+            Some(id) => self.provider_ids.extend([id.to_owned()]),
+            None => self.launching.extend(tags.into_iter().flatten().map(str::to_owned)),
+        }
     }
 
     fn own(&self, instance: &Instance) -> bool {
@@ -94,7 +94,7 @@ async fn collect(env: &Env, occupied: &mut Repeats) -> Result<Vec<Instance>, Err
             let shared = metadata["annotations"][keys::LAUNCH_BATCH]
                 .as_str()
                 .filter(|_| metadata["deletionTimestamp"].is_null());
-            live.add(shared.or(metadata["name"].as_str()), claim["status"]["providerID"].as_str());
+            live.add([metadata["name"].as_str(), shared], claim["status"]["providerID"].as_str());
         }
         orphans.retain(|instance| !live.own(instance));
         bereft.retain(|claim| lifecycle::provider_id(claim).is_some_and(|id| live.provider_ids.contains(id)));
@@ -129,7 +129,7 @@ fn suspects(
     for claim in store.claims() {
         // A deleted claim of a batch takes none of its instances.
         let shared = batch::shared_id(claim).filter(|_| !lifecycle::is_deleting(claim));
-        owners.add(shared.or(claim.metadata.name.as_deref()), lifecycle::provider_id(claim));
+        owners.add([claim.metadata.name.as_deref(), shared], lifecycle::provider_id(claim));
     }
     let is_old_enough = |instance: &Instance| has_passed(instance.launched, YOUNGEST_ORPHAN.min(window), listed_at);
     let orphans = instances.iter().filter(|instance| !owners.own(instance) && is_old_enough(instance));
@@ -252,8 +252,9 @@ mod tests {
     #[test]
     fn a_tag_protects_an_instance_only_while_its_claim_has_none() {
         let mut owners = Owners::default();
-        owners.add(Some("launched"), Some("i-1"));
-        owners.add(Some("launching"), None);
+        owners.add([Some("launched"), None], Some("i-1"));
+        owners.add([Some("launching"), Some("batch/a")], None);
+        assert!(owners.own(&instance("i-0", Some("batch/a"))));
         assert!(owners.own(&instance("i-1", None)));
         assert!(owners.own(&instance("i-2", Some("launching"))));
         assert!(!owners.own(&instance("i-3", Some("launched"))));

@@ -131,9 +131,9 @@ impl Launches {
     /// A claim that comes from a backup may have an instance and no attempt. It goes alone, so as to adopt that.
     async fn set_aside_tagged(&self, env: &Env, claims: &mut Vec<Arc<NodeClaim>>) {
         let tags = self.listing.tags(|| env.cloud.instances(None)).await;
-        // Launches go on without a listing, and each claim that could have an instance then looks for its own.
+        // Launches go on without a listing, and each claim that could have an instance then looks once more.
         let may_have_one = |claim: &NodeClaim| match &tags {
-            Some(tags) => tags.contains(&claim.name_any()),
+            Some(tags) => tags.contains_key(&claim.name_any()),
             None => self.is_inherited(claim),
         };
         let mut progress = self.progress.lock();
@@ -160,7 +160,7 @@ async fn step(env: Arc<Env>, launches: Arc<Launches>, name: String) -> Result<Du
     let begun = launches.progress.lock().get(&id).cloned().flatten();
     let mut launching = begun.unwrap_or_else(|| Launching::new(launches.first_token(&first), &launches.lessons));
     let span = if name == first.name_any() { writes::span(LIFECYCLE, &first) } else { batch::span(&first) };
-    let result = launching.advance(&env, &first).instrument(span).await;
+    let result = launching.advance(&env, &first, &launches.listing).instrument(span).await;
     launches.progress.lock().insert(id, Some(launching));
     result
 }

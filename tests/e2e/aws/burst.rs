@@ -76,7 +76,8 @@ fn like_claims_share_a_few_fleets_and_get_one_instance_each_through_lost_replies
 #[test]
 fn a_successor_batches_the_claims_that_it_finds_unless_they_may_have_an_instance() {
     const UNSENT: [&str; 4] = ["main-a", "main-b", "main-c", "main-d"];
-    let count = UNSENT.len() + 2;
+    const BATCHED: [&str; 2] = ["main-batched-a", "main-batched-b"];
+    let count = UNSENT.len() + BATCHED.len() + 2;
     let site = Site::start();
     let Site { aws, cluster } = &site;
     let lost = json!({ "action": "CreateFleet", "loseReply": true });
@@ -96,16 +97,25 @@ fn a_successor_batches_the_claims_that_it_finds_unless_they_may_have_an_instance
 
     cluster.scale("web", count);
     cluster.apply_all(UNSENT.into_iter().chain(["main-restored"]).map(|name| without_attempt(&sent, name)));
-    let tags = json!({
-        (format!("kubernetes.io/cluster/{CLUSTER}")): "owned", "eks:eks-cluster-name": CLUSTER, (POOL_LABEL): "main",
-        "karpenter.k8s.aws/ec2nodeclass": "default", "karpenter.sh/nodeclaim": "main-restored",
+    // A backup keeps annotations and drops the status, and registration has given each instance its claim's tag.
+    cluster.apply_all(BATCHED.map(|name| {
+        let mut claim = without_attempt(&sent, name);
+        claim["metadata"]["annotations"][BATCH] = json!("batch/earlier");
+        claim["metadata"]["annotations"]["headroom.sh/launch-attempt"] = json!("0/on-demand");
+        claim
+    }));
+    let restored = ["main-restored", BATCHED[0], BATCHED[1]].map(|name| {
+        let tags = json!({
+            (format!("kubernetes.io/cluster/{CLUSTER}")): "owned", "eks:eks-cluster-name": CLUSTER, (POOL_LABEL): "main",
+            "karpenter.k8s.aws/ec2nodeclass": "default", "karpenter.sh/nodeclaim": name,
+        });
+        (name, aws.post("launch", json!({ "tags": tags, "ageSeconds": 60 })))
     });
-    let restored = aws.post("launch", json!({ "tags": tags, "ageSeconds": 60 }));
     aws.faults(json!({ "errors": [{ "action": "DescribeInstances", "code": "UnauthorizedOperation" }] }));
     let _successor = site.controller(&SETTINGS);
-    // The garbage collector, the claim that was sent and the others each have a first look.
+    // The garbage collector's, and the one that the inherited claims share, with its retries.
     eventually("the first listings have failed", PATIENCE, || {
-        aws.state()["failedCalls"]["DescribeInstances"].as_u64() > Some(3)
+        aws.state()["failedCalls"]["DescribeInstances"].as_u64() > Some(2)
     });
     aws.faults(json!({ "errors": [] }));
     eventually_eq("claims with an instance", PATIENCE, count, || {
@@ -115,8 +125,8 @@ fn a_successor_batches_the_claims_that_it_finds_unless_they_may_have_an_instance
     let batch_of = |name: &str| cluster.get("NodeClaim", name)["metadata"]["annotations"][BATCH].clone();
     let batch = batch_of(UNSENT[0]);
     assert!(batch.is_string() && UNSENT.into_iter().all(|name| batch_of(name) == batch), "they share no batch");
-    for (name, instance) in [(name_of(&sent), &aws.instances()[0]), ("main-restored", &restored)] {
-        assert_eq!(batch_of(name), Value::Null);
+    assert_eq!([name_of(&sent), "main-restored"].map(batch_of), [Value::Null, Value::Null]);
+    for (name, instance) in restored.into_iter().chain([(name_of(&sent), aws.instances().remove(0))]) {
         assert_eq!(cluster.get("NodeClaim", name)["status"]["providerID"], instance["providerId"]);
     }
     site.assert_paired(count);

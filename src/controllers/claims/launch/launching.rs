@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::attempt::Attempt;
 use super::choices::{self, Market, Unavailable};
 use super::failure::Failure;
+use super::listing::Listing;
 use super::{batch, outcome};
 use crate::api::NodeClaim;
 use crate::cloud::{CloudError, Fleet, FleetRequest, Instance};
@@ -72,7 +73,7 @@ impl Launching {
         Self { attempt: None, token, started: Vec::new(), working_since, setbacks: 0, last_error: None, lessons }
     }
 
-    pub async fn advance(&mut self, env: &Env, member: &NodeClaim) -> Result<Duration, Error> {
+    pub async fn advance(&mut self, env: &Env, member: &NodeClaim, listing: &Listing) -> Result<Duration, Error> {
         let tag = batch::tag(member);
         loop {
             if !self.record_started(env).await? {
@@ -94,7 +95,7 @@ impl Launching {
             if claims.is_empty() {
                 return Ok(Duration::ZERO);
             }
-            if let Some(pause) = self.transition(env, &claims).await? {
+            if let Some(pause) = self.transition(env, &claims, listing).await? {
                 return Ok(pause);
             }
         }
@@ -127,15 +128,13 @@ impl Launching {
         instances.sort_by_key(|instance| instance.launched);
         let mut claims = claims.to_vec();
         claims.sort_by_key(|claim| store.claim(&claim.name_any()).is_none_or(|latest| lifecycle::is_deleting(latest)));
-        self.started = claims
-            .into_iter()
-            .zip(instances)
-            .map(|(claim, instance)| Started(claim, instance, request.cloned()))
-            .collect();
-        !self.started.is_empty()
+        let before = self.started.len();
+        let pairs = claims.into_iter().zip(instances);
+        self.started.extend(pairs.map(|(claim, instance)| Started(claim, instance, request.cloned())));
+        self.started.len() > before
     }
 
-    async fn transition(&mut self, env: &Env, claims: Claims<'_>) -> Transition {
+    async fn transition(&mut self, env: &Env, claims: Claims<'_>, listing: &Listing) -> Transition {
         let stored = claims.iter().filter_map(|claim| Attempt::of(claim)).max();
         let is_own_enrolment =
             matches!(self.token, Token::Unsent) && self.attempt.is_none() && batch::shared_id(&claims[0]).is_some();
@@ -145,7 +144,7 @@ impl Launching {
         match self.token.clone() {
             Token::Inherited => {
                 self.token = if self.attempt.is_some() { Token::Unanswered(None) } else { Token::Unsent };
-                self.adopt_if_listed(env, claims).await;
+                self.adopt_inherited(env, claims, listing).await;
                 Ok(None)
             }
             Token::Searching { since } => self.search(env, claims, since).await,
@@ -247,6 +246,15 @@ impl Launching {
         }
         self.last_error = None;
         Ok(None)
+    }
+
+    /// A claim that comes from a backup has an instance under its own name, even if it was launched in a batch.
+    async fn adopt_inherited(&mut self, env: &Env, claims: Claims<'_>, listing: &Listing) {
+        let Some(tags) = listing.tags(|| env.cloud.instances(None)).await else { return };
+        let tagged = |tag: &str| tags.get(tag).cloned().unwrap_or_default();
+        let mut others = claims.to_vec();
+        others.retain(|claim| !self.hand_out(env, std::slice::from_ref(claim), tagged(&claim.name_any()), None));
+        self.hand_out(env, &others, tagged(&batch::tag(&claims[0])), None);
     }
 
     /// An extra look that proves nothing when it finds nothing, so its failure does not matter either.

@@ -1,6 +1,6 @@
 //! One listing of the cluster's instances for all the launches that want one at the same time.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::units::backoff::Backoff;
 const TRIES: u32 = 4;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(4));
 
-/// The claims that instances are tagged with. `None` if the cloud would not say.
-type Tags = Option<Arc<BTreeSet<String>>>;
+/// The instances by the claim or batch that they are tagged with. `None` if the cloud would not say.
+type Tags = Option<Arc<BTreeMap<String, Vec<Instance>>>>;
 
 #[derive(Default)]
 pub struct Listing {
@@ -34,12 +34,12 @@ impl Listing {
         let mut failures = 0;
         let tags: Tags = loop {
             let error = match list().await {
-                Ok(listed) => break Some(Arc::new(listed.into_iter().filter_map(|one| one.claim).collect())),
+                Ok(listed) => break Some(Arc::new(by_tag(listed))),
                 Err(error) => error,
             };
             failures += 1;
             if failures == TRIES {
-                tracing::warn!(controller = LIFECYCLE, %error, "could not list instances; launching inherited nodeclaims singly");
+                tracing::warn!(controller = LIFECYCLE, %error, "could not look for the instances of inherited nodeclaims");
                 break None;
             }
             sleep(RETRIES.pause(failures)).await;
@@ -47,6 +47,14 @@ impl Listing {
         *last = Some((Instant::now(), tags.clone()));
         tags
     }
+}
+
+fn by_tag(listed: Vec<Instance>) -> BTreeMap<String, Vec<Instance>> {
+    let mut tags = BTreeMap::<_, Vec<_>>::new();
+    for instance in listed {
+        tags.entry(instance.claim.clone().unwrap_or_default()).or_default().push(instance);
+    }
+    tags
 }
 
 #[cfg(test)]
