@@ -193,9 +193,12 @@ async fn remove_nodeless(env: &Env, claim: &NodeClaim) -> Result<Duration, Error
     let Some(name) = claim.status.as_ref().and_then(|status| status.node_name.as_deref()) else {
         return Ok(BEREFT_PAUSE);
     };
-    let listed = env.cloud.instances(Some(&claim.name_any())).await?;
     let provider_id = lifecycle::provider_id(claim);
-    if !listed.iter().any(|instance| Some(instance.provider_id.as_str()) == provider_id && !instance.going) {
+    let is_running = match env.cloud.instance(provider_id.unwrap_or_default()).await {
+        Err(error) if error.is_omission() => false,
+        found => found?.is_some_and(|instance| !instance.going),
+    };
+    if !is_running {
         return Ok(BEREFT_PAUSE);
     }
     let live = env.cluster.get(Kind::Node, "", name).await?;
