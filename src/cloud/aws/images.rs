@@ -194,12 +194,15 @@ fn stand_in<'a>(
         return None;
     }
     let is_between = |one: &Image| one.created < latest.created && own.is_none_or(|own| own.created < one.created);
-    let between: Vec<&Image> = releases.iter().filter(|one| is_between(one)).collect();
-    // One release that the class has passed over may be a recalled one. More mean that they come faster than they age.
-    if own.is_some() && between.len() < 2 {
-        return own;
-    }
-    between.into_iter().filter(|one| !one.deprecated && is_aged(one.created)).max_by_key(|one| one.created).or(own)
+    let mut between: Vec<&Image> = releases.iter().filter(|one| is_between(one)).collect();
+    between.sort_by_key(|one| one.created);
+    // The release after its own may be a recalled one. More mean that they come faster than they age.
+    between
+        .into_iter()
+        .skip(usize::from(own.is_some()))
+        .filter(|one| !one.deprecated && is_aged(one.created))
+        .max_by_key(|one| one.created)
+        .or(own)
 }
 
 /// An image's name without its version, such as `-v20260101`, `-v1.50.0-431fe75a` or `-2026.01.15`.
@@ -270,7 +273,8 @@ mod tests {
             ("a recall that deleted the image", vec![1, 2], 2, Some(3), 2),
             ("a new class after a recall", vec![1, 2, 3], 2, None, 2),
             ("the release after a recall", vec![1, 2, 3, 4], 4, Some(2), 2),
-            ("releases that come faster than they age", vec![1, 2, 3, 4, 5], 5, Some(2), 3),
+            ("two young releases after a recall", vec![1, 2, 3, 4, 5], 5, Some(2), 2),
+            ("releases that come faster than they age", vec![1, 2, 3, 4, 5], 5, Some(1), 3),
             ("and none of which has aged", vec![3, 4, 5, 6], 6, Some(3), 3),
         ] {
             let (latest, releases) = (image(latest), published.into_iter().map(image).collect::<Vec<_>>());
