@@ -203,7 +203,7 @@ impl Aws {
         for instance in &instances {
             let Some(subnet) = &instance.subnet_id else { continue };
             let taken = self.likely_addresses(request, &cluster, &types, &instance.instance_type);
-            self.network.addresses.spend(subnet, taken);
+            self.network.addresses.spend(subnet, taken, self.least_addresses(request, &cluster));
         }
         Ok(Fleet::Answered { instances, refusals })
     }

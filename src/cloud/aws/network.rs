@@ -92,10 +92,19 @@ pub struct Addresses(Mutex<HashMap<String, Room>>);
 #[derive(Clone, Copy, Default)]
 struct Room {
     /// `None` until EC2 has reported it.
-    free: Option<i64>,
+    free: Option<Free>,
     /// What launches that are under way may take.
     promised: i64,
     full_until: Option<Instant>,
+}
+
+/// What EC2 reported, less what has launched since.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Free {
+    /// If nodes take whole interfaces.
+    pub likely: i64,
+    /// If they take no more than they need. Only this is a ground for refusing a launch.
+    pub most: i64,
 }
 
 impl Room {
@@ -108,23 +117,23 @@ impl Addresses {
     fn report(&self, subnet: &str, free: i64) {
         let mut rooms = self.0.lock();
         let room = rooms.entry(subnet.to_owned()).or_default();
-        (room.free, room.promised) = (Some(free), 0);
+        (room.free, room.promised) = (Some(Free { likely: free, most: free }), 0);
     }
 
     /// For an instance that has launched.
-    pub fn spend(&self, subnet: &str, addresses: i64) {
+    pub fn spend(&self, subnet: &str, likely: i64, least: i64) {
         if let Some(free) = self.0.lock().get_mut(subnet).and_then(|room| room.free.as_mut()) {
-            *free = (*free - addresses).max(0);
+            *free = Free { likely: (free.likely - likely).max(0), most: (free.most - least).max(0) };
         }
     }
 
     /// The zone's roomiest subnet, with its free addresses. They are promised at once, so that a burst of launches spreads.
-    pub fn take(&self, subnets: &[SubnetStatus], zone: &str, addresses: i64) -> Option<(String, Option<i64>)> {
+    pub fn take(&self, subnets: &[SubnetStatus], zone: &str, addresses: i64) -> Option<(String, Option<Free>)> {
         let mut rooms = self.0.lock();
         let best = subnets.iter().filter(|subnet| subnet.zone == zone).min_by_key(|subnet| {
             let room = rooms.get(&subnet.id).copied().unwrap_or_default();
-            let free = room.free.unwrap_or(0);
-            Reverse((room.is_open(), free >= addresses, free - room.promised))
+            let Free { likely, most } = room.free.unwrap_or_default();
+            Reverse((room.is_open(), likely >= addresses, likely - room.promised, most))
         })?;
         let room = rooms.entry(best.id.clone()).or_default();
         room.promised += addresses;
@@ -132,7 +141,8 @@ impl Addresses {
     }
 
     pub fn mark_full(&self, subnet: &str) {
-        let room = Room { free: Some(0), promised: 0, full_until: Some(Instant::now() + AVOID_FULL_SUBNET) };
+        let room =
+            Room { free: Some(Free::default()), promised: 0, full_until: Some(Instant::now() + AVOID_FULL_SUBNET) };
         self.0.lock().insert(subnet.to_owned(), room);
     }
 
@@ -171,5 +181,12 @@ mod tests {
         assert_eq!(addresses.take(&subnets, "a", 30).unwrap().0, "small");
         addresses.mark_full("small");
         assert!(!addresses.has_room(&subnets, "a"));
+    }
+
+    #[test]
+    fn an_estimate_does_not_use_up_the_addresses_that_may_be_left() {
+        let (addresses, subnets) = two_subnets();
+        (0..4).for_each(|_| addresses.spend("small", 60, 6));
+        assert_eq!(addresses.take(&subnets[..1], "a", 60).unwrap().1, Some(Free { likely: 0, most: 76 }));
     }
 }

@@ -51,7 +51,7 @@ impl Aws {
             } else if let Some((subnet, free)) =
                 self.network.addresses.take(subnets_of(request), zone, each * *count as i64)
             {
-                match free.filter(|free| *free < least && is_sure) {
+                match free.map(|free| free.most).filter(|free| *free < least && is_sure) {
                     Some(free) => {
                         let detail = format!(
                             "{subnet} in {zone} has {free} free addresses, and a node with its pods needs {least}"
@@ -61,7 +61,7 @@ impl Aws {
                     None => open.push((
                         zone,
                         subnet,
-                        free.map_or(*count, |free| (free / each).try_into().unwrap_or(0)).min(*count),
+                        free.map_or(*count, |free| (free.likely / each).try_into().unwrap_or(0)).min(*count),
                     )),
                 }
             }
@@ -80,7 +80,7 @@ impl Aws {
     }
 
     /// What one node needs of its subnet: its own address and, unless they come from elsewhere, its planned pods'.
-    fn least_addresses(&self, request: &LaunchRequest, cluster: &ClusterAccess) -> i64 {
+    pub(super) fn least_addresses(&self, request: &LaunchRequest, cluster: &ClusterAccess) -> i64 {
         1 + if self.are_pods_elsewhere(cluster) { 0 } else { i64::from(planned_pods(request)) }
     }
 
