@@ -95,3 +95,22 @@ impl NodeTerms {
         self.0.iter().flat_map(|term| &term.0)
     }
 }
+
+/// A value of `key` that all the selectors admit. `Some(None)` is the label's absence.
+pub(crate) fn agreed_value(key: &str, selectors: &[&Selector]) -> Option<Option<String>> {
+    let requirements = || selectors.iter().flat_map(|selector| &selector.0).filter(|one| one.key == key);
+    let (mut named, mut excluded, mut bounds) = (Vec::new(), 0, vec![0]);
+    for requirement in requirements() {
+        match &requirement.test {
+            Test::In(values) => named.extend(values),
+            Test::NotIn(values) => excluded += values.len() as i64,
+            Test::AtLeast(bound) | Test::AtMost(bound) => bounds.push(*bound),
+            Test::Exists | Test::DoesNotExist => {}
+        }
+    }
+    named.sort_unstable();
+    bounds.sort_unstable();
+    let numbers = bounds.iter().flat_map(|bound| (0..=excluded).map(|step| bound.saturating_add(step).to_string()));
+    let mut values = [None].into_iter().chain(named.into_iter().cloned().chain(numbers).map(Some));
+    values.find(|value| requirements().all(|requirement| requirement.test.admits(value.as_deref())))
+}

@@ -107,6 +107,24 @@ fn the_first_alternative_that_a_pool_can_launch_is_taken() {
 }
 
 #[test]
+fn an_alternative_is_passed_over_if_its_pool_and_the_pod_cannot_agree() {
+    let h100 = preferring(selecting("productName.contains('H100')"));
+    let big = |spec: &str| requiring(&pool("big", "", spec), INSTANCE_TYPE, "p5.48xlarge");
+    for (key, own, other) in [
+        ("karpenter.sh/capacity-type", "on-demand", "spot"),
+        ("topology.kubernetes.io/zone", "us-east-1a", "us-east-1b"),
+        ("example.com/tier", "a", "b"),
+    ] {
+        let pod = web(1, &format!("{CLAIMS}\n      nodeSelector: {{{key}: {own}}}"));
+        let small = requiring(&pool_of("g5.xlarge"), key, own);
+        let with = |value: &str| launched(&plan(&[&small, &requiring(&big(""), key, value), &h100, &pod]));
+        assert_eq!([with(own), with(other)], [json!(["p5.48xlarge"]), json!(["g5.xlarge"])], "{key}");
+    }
+    let closed = big("limits: {nodes: 0}");
+    assert_eq!(launched(&plan(&[&pool_of("g5.xlarge"), &closed, &h100, &web(1, CLAIMS)])), json!(["g5.xlarge"]));
+}
+
+#[test]
 fn the_implicit_resource_of_a_class_gets_a_gpu() {
     let plan = plan(&[&pool_of("m5.large, g5.xlarge"), &web(2, "").replace("cpu: 3", IMPLICIT)]);
     assert_eq!(launched(&plan), json!(["g5.xlarge", "g5.xlarge"]));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use crate::model::Timestamp;
+use crate::model::{Timestamp, agreed_value};
 use crate::scheduling::{RESERVATION_FULL, STATIC_POOL};
 use crate::{
     limits::Breach,
@@ -10,7 +10,7 @@ use crate::{
     scheduling::{
         CloudRefusal, PodFault, Rejection, TopologyRule,
         input::{
-            custom_labels::{agreed_value, is_custom},
+            custom_labels::is_custom,
             dimensions::fits,
             market::{
                 Deal,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::batches::Batch;
-use crate::model::{Labels, Pool, Preference, Selector, Snapshot, Test, keys};
+use crate::model::{Labels, Pool, Preference, Selector, Snapshot, Test, agreed_value, keys};
 
 /// What pods and limits ask of labels.
 #[derive(Default)]
@@ -50,25 +50,6 @@ impl<'a> Interest<'a> {
 /// Whether the pool, and not the offering, gives its nodes this label's value.
 pub fn is_custom(pool: &Pool, key: &str) -> bool {
     !keys::is_well_known(key) && !pool.catalog.instance_types.iter().any(|kind| kind.labels.contains_key(key))
-}
-
-/// A value of `key` that all the selectors admit. `Some(None)` is the label's absence.
-pub fn agreed_value(key: &str, selectors: &[&Selector]) -> Option<Option<String>> {
-    let requirements = || selectors.iter().flat_map(|selector| &selector.0).filter(|one| one.key == key);
-    let (mut named, mut excluded, mut bounds) = (Vec::new(), 0, vec![0]);
-    for requirement in requirements() {
-        match &requirement.test {
-            Test::In(values) => named.extend(values),
-            Test::NotIn(values) => excluded += values.len() as i64,
-            Test::AtLeast(bound) | Test::AtMost(bound) => bounds.push(*bound),
-            Test::Exists | Test::DoesNotExist => {}
-        }
-    }
-    named.sort_unstable();
-    bounds.sort_unstable();
-    let numbers = bounds.iter().flat_map(|bound| (0..=excluded).map(|step| bound.saturating_add(step).to_string()));
-    let mut values = [None].into_iter().chain(named.into_iter().cloned().chain(numbers).map(Some));
-    values.find(|value| requirements().all(|requirement| requirement.test.admits(value.as_deref())))
 }
 
 /// The sets of custom labels worth launching with, the pool's default first: one for each term that a pod has, and

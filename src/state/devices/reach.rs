@@ -1,6 +1,6 @@
 //! Whether a pool could launch a node with some devices. It only ranks a request's alternatives; planning has the last word.
 
-use crate::model::{InstanceType, PodShape, Pool, Requirement, Selector, keys};
+use crate::model::{InstanceType, Offering, PodShape, Pool, Requirement, Selector, agreed_value, keys};
 use crate::units::Quantity;
 
 /// Whether one of the sorted `types` would hold the pod with `count` more of `resource`, were the pool empty.
@@ -10,23 +10,33 @@ pub fn can_launch(pool: &Pool, shape: &PodShape, types: &[String], resource: &st
         return false;
     }
     pool.catalog.instance_types.iter().filter(|kind| types.binary_search(&kind.name).is_ok()).any(|kind| {
-        !kind.offerings.is_empty()
-            && shape.requests.get(resource) + count <= kind.allocatable.get(resource)
+        let charge = |name: &str| if name == keys::NODES { Quantity::ONE } else { kind.capacity.get(name) };
+        let suits = |offering| shape.node_terms.0.iter().any(|term| may_match(term, pool, kind, offering));
+        shape.requests.get(resource) + count <= kind.allocatable.get(resource)
             && shape.requests.iter().all(|(name, amount)| amount <= kind.allocatable.get(name))
-            && pool.limits.iter().all(|(name, limit)| kind.capacity.get(name) <= limit)
-            && pool.labels.iter().all(|(key, value)| kind.label(key).is_none_or(|own| own == value.as_str()))
-            && may_match(&pool.requirements, pool, kind)
-            && shape.node_terms.0.iter().any(|term| may_match(term, pool, kind))
+            && pool.limits.iter().all(|(name, limit)| charge(name) <= limit)
+            && kind.offerings.iter().any(suits)
     })
 }
 
-/// A label whose value a launch chooses is taken to match.
-fn may_match(selector: &Selector, pool: &Pool, kind: &InstanceType) -> bool {
-    selector.0.iter().all(|Requirement { key, test }| {
-        let of_pool = if key == keys::NODE_POOL { Some(&pool.name) } else { pool.labels.get(key) };
-        let value = kind.label(key).or(of_pool.map(String::as_str));
-        let is_chosen = keys::is_chosen_at_launch(key)
-            || (!keys::is_well_known(key) && pool.requirements.0.iter().any(|own| own.key == *key));
-        test.admits(value) || (value.is_none() && is_chosen)
-    })
+/// Whether a node of this offering could match both the pod's term and the pool.
+fn may_match(term: &Selector, pool: &Pool, kind: &InstanceType, offering: &Offering) -> bool {
+    let given = |key: &str| match key {
+        keys::NODE_POOL => Some(pool.name.as_str()),
+        keys::ZONE => Some(offering.zone.as_str()),
+        keys::ZONE_ID => pool.catalog.zone_id(&offering.zone),
+        keys::CAPACITY_TYPE => Some(offering.capacity_type.as_str()),
+        _ => kind.label(key),
+    };
+    let is_chosen = |key: &str| {
+        keys::is_chosen_at_launch(key)
+            || (!keys::is_well_known(key) && pool.requirements.0.iter().any(|own| own.key == key))
+    };
+    let holds = |Requirement { key, test }: &Requirement| match given(key).or(pool.labels.get(key).map(String::as_str))
+    {
+        None if is_chosen(key) => agreed_value(key, &[&pool.requirements, term]).is_some(),
+        value => test.admits(value),
+    };
+    pool.requirements.0.iter().chain(&term.0).all(holds)
+        && pool.labels.iter().all(|(key, value)| given(key).is_none_or(|own| own == value))
 }
