@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::choice::{self, Widest};
+use crate::model::devices::Driver;
 use crate::{
     model::{Pod, Snapshot, keys},
     scheduling::{
@@ -83,7 +84,11 @@ pub fn new_nodes(problem: &Problem<'_>, draft: &Draft, strategy: &Strategy, rost
                             requests.get(name) + amount <= offers.all[*offer].instance_type.allocatable.get(name)
                         })
                 };
-                let offered = daemon.requests.iter().filter(is_offered).collect();
+                // What it claims of a driver would be waited for from a device plugin.
+                let is_claimed = |name: &str| {
+                    daemon.drivers.iter().filter_map(|one| Driver::named(one)).any(|one| one.resource() == name)
+                };
+                let offered = daemon.requests.iter().filter(is_offered).filter(|(name, _)| !is_claimed(name)).collect();
                 requests.add(&offered);
             }
         }

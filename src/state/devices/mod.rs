@@ -112,11 +112,7 @@ impl Store {
         let is_claimable = |resource: &str| {
             let driver = Driver::ALL.into_iter().find(|driver| driver.resource() == resource);
             driver.is_some_and(|one| {
-                // A claim's requests include its DaemonSets' devices, but it names only its pods' drivers.
-                has(one.name())
-                    && (asked().any(|name| name == one.name())
-                        || self.stands_in_for_plugin(one)
-                        || self.daemons_claim_devices())
+                has(one.name()) && (asked().any(|name| name == one.name()) || self.stands_in_for_plugin(one))
             })
         };
         let mut wanted = requests.iter().filter(|(_, amount)| *amount > Quantity::ZERO).map(|(name, _)| name);

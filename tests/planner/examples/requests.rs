@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use headroom::{scheduling, units::Quantity};
+
 use super::{EVERY_FAMILY, TAINTED};
 use crate::{
+    catalog::GPU,
     cluster::{CORDONED, Cluster, DELETED, NOT_READY, STARTING},
     outcome::Outcome,
 };
@@ -110,4 +113,17 @@ fn a_node_that_is_closed_takes_nothing() {
 fn the_pods_of_a_deleted_node_get_a_new_one() {
     let cluster = Cluster::with_pool("").node("n1", "main/m8/zone-a", DELETED).running("db", "n1", "3", "");
     assert_eq!(cluster.plan().types(), "m4");
+}
+
+#[test]
+fn a_claim_does_not_ask_a_device_plugin_for_what_a_daemon_set_claims_of_a_driver() {
+    let requested = |drivers: &[&str]| {
+        let cluster = Cluster::with_pool("").daemon("monitor", "10m", "");
+        let mut snapshot = cluster.app("web", 1, "1", "nodeSelector: {$type: g16}").snapshot();
+        let daemon = Arc::make_mut(&mut snapshot.daemons[0]);
+        daemon.requests.set(GPU, Quantity::ONE);
+        daemon.drivers = drivers.iter().map(|name| (*name).to_owned()).collect();
+        scheduling::plan(&snapshot).nodes[0].requests.contains(GPU)
+    };
+    assert_eq!([requested(&[]), requested(&["gpu.nvidia.com"])], [true, false]);
 }
