@@ -11,7 +11,8 @@ use super::{
     strategy::Strategy,
 };
 use crate::scheduling::input::{
-    problem::Problem,
+    dimensions::fits,
+    problem::{Group, Problem},
     sets::Set,
     topology::{Bound, Counts},
 };
@@ -30,7 +31,7 @@ pub struct NewDomains {
 impl NewDomains {
     pub fn of(problem: &Problem<'_>, counts: &Counts) -> Self {
         let (market, mut found) = (&problem.market, Self { domains: Vec::new(), shunned: Vec::new() });
-        for (index, group) in problem.groups.iter().enumerate() {
+        for (index, group) in problem.groups.iter().enumerate().filter(|(_, group)| !is_hopeless(problem, group)) {
             for (number, rule) in group.ties.rules.iter().enumerate() {
                 let mut all = Set::EMPTY;
                 for (domain, offers) in problem.topology.unforeseen(market, counts, rule) {
@@ -56,6 +57,14 @@ impl NewDomains {
         };
         self.domains.iter().filter(|(_, offers)| is_added(offers)).map(|(added, _)| *added).collect()
     }
+}
+
+/// Whether its pods wait, and would whatever the domains are.
+fn is_hopeless(problem: &Problem<'_>, group: &Group<'_>) -> bool {
+    let free = || problem.hosts.free.chunks(group.need.len()).enumerate();
+    let has_room = || free().any(|(machine, free)| fits(&group.need, free) && group.eligible.admits(machine));
+    let is_unplaceable = || group.faulty || (group.options == 0 && !has_room());
+    !group.ties.rules.is_empty() && is_unplaceable() && group.batch.pods.iter().all(|pod| pod.node_name.is_none())
 }
 
 fn keep_out(problem: &Problem<'_>, draft: &mut Draft, strategy: &Strategy, index: usize, shunned: Set) {

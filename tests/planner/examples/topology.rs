@@ -220,6 +220,13 @@ fn a_tainted_node_that_has_the_choice_adds_no_domain() {
 }
 
 #[test]
+fn a_spread_pod_that_fits_nowhere_keeps_no_other_node_out_of_a_zone() {
+    let cluster = Cluster::with_pool("").node("old", "main/m2/zone-a", "").app("web", 1, "3", "");
+    let outcome = cluster.app("huge", 1, "900", &rule("spread", "$zone", "huge", "maxSkew: 1")).plan();
+    assert_eq!(outcome.plan.nodes[0].zones, ["zone-a", "zone-b", "zone-c"]);
+}
+
+#[test]
 fn a_spread_that_no_zone_suits_does_not_spoil_that() {
     let tainted = format!("{TAINTED}, requirements: [{{key: $zone, operator: In, values: [zone-a, zone-b, zone-c]}}]");
     let job = "tolerations: [{operator: Exists}], nodeSelector: {karpenter.sh/nodepool: red}";
