@@ -4,7 +4,7 @@ use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-use super::volumes::local::{sum, wide_storage};
+use super::volumes::local::wide_storage;
 use super::volumes::{Tracked, Volumes};
 use super::{
     custom_labels::{self, Interest},
@@ -115,8 +115,7 @@ impl<'a> Offers<'a> {
             .partition(|one| keys::is_chosen_at_launch(&one.key) || custom_labels::is_custom(pool, &one.key));
         let shelf = Shelf::of(&pool.catalog, of_type.into_iter().cloned().collect(), dimensions);
         let (types, now) = (&pool.catalog.instance_types, self.snapshot.now);
-        let storage: Vec<_> =
-            dimensions.classes.iter().map(|class| wide_storage(&self.snapshot.storage, class)).collect();
+
         for custom in custom_labels::variants(pool, interest).into_iter().map(Rc::new) {
             let (reserved, open): (Vec<_>, Vec<_>) =
                 shelf.places.iter().partition(|((_, bought), _)| *bought == CapacityType::Reserved);
@@ -141,9 +140,7 @@ impl<'a> Offers<'a> {
                     self.all.push(Offer { site: self.sites.len(), kind, instance_type, price });
                     self.rooms.extend_from_slice(shelf.allocatable(kind));
                     let limit = |driver: &str| dimensions.expected_attach_limit(driver, &instance_type.name);
-                    let stored =
-                        |class: usize| sum(storage[class].iter().copied().filter(|one| one.nodes.matches(&labels)));
-                    self.rooms.extend(dimensions.volume_room(limit, stored));
+                    self.rooms.extend(dimensions.volume_room(limit, |_| None));
                 }
                 let set = self.sets.of(offers.clone());
                 self.sites.push(Site { pool: index, zone, capacity_type: *capacity_type, custom, labels, offers, set });

@@ -100,6 +100,15 @@ fn no_node_is_launched_in_a_zone_whose_storage_is_used_up() {
 }
 
 #[test]
+fn a_zone_that_is_short_of_storage_gets_no_further_nodes_for_that() {
+    let with_left = |size: &str| {
+        let cluster = with_capacity(with_reporting_driver(), "left", "$zone: zone-a", size);
+        placed(&["first", "second", "third"].into_iter().fold(cluster, |cluster, name| with_db(cluster, name, "")))
+    };
+    assert_eq!(with_left("15Gi"), with_left("500Gi"));
+}
+
+#[test]
 fn a_new_volume_that_pods_share_is_not_counted_for_each() {
     let cluster = with_db(with_capacity(with_reporting_driver(), "left", "$host: n2", "15Gi"), "db", "");
     let sharing = cluster.app("web", 2, "1", "volumes: [{name: v, persistentVolumeClaim: {claimName: db}}]");

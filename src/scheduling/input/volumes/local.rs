@@ -95,13 +95,12 @@ pub fn has_capacity(snapshot: &Snapshot, Tracked { class, size, .. }: Tracked<'_
     reports(snapshot, class).into_iter().map(|reports| reports.is_none_or(holds)).collect()
 }
 
-/// By machine, how much the class's new volumes may take together, where that is known.
+/// By machine, how much the class's new volumes may take together of its own disks, where that is known. Storage that
+/// nodes share is left out, since further nodes would bring no more of it.
 pub fn capacity_left(snapshot: &Snapshot, class: &str) -> Vec<Option<Quantity>> {
+    let own = |one: &StorageCapacity| one.left.filter(|_| !is_wide(one));
+    let sum = |reports: Vec<&StorageCapacity>| reports.into_iter().map(own).reduce(|a, b| Some(a? + b?))?;
     reports(snapshot, class).into_iter().map(|reports| sum(reports?)).collect()
-}
-
-pub fn sum<'a>(reports: impl IntoIterator<Item = &'a StorageCapacity>) -> Option<Quantity> {
-    reports.into_iter().map(|one| one.left).reduce(|a, b| Some(a? + b?))?
 }
 
 /// The class's storage that serves whole zones or regions. Nothing is known of a new node's own disks.
