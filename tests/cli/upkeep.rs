@@ -1,5 +1,6 @@
 //! What `plan` and `why` say of static pools, buffers, overlays and placement groups.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -75,6 +76,27 @@ fn why_says_what_would_block_the_drain_of_a_surplus_node() {
     let node = why_node("n2", &(two_claimed_nodes(0) + protected));
     assert_eq!(node["state"], "due");
     assert_has(&node["notes"].to_string(), &["drain would be blocked", "pod default/db has"]);
+}
+
+#[test]
+fn a_host_under_a_full_limit_gives_up_its_rest_only_for_a_buffer_that_could_use_it() {
+    let history = json!({"hosts": {"c-n1": [Timestamp::now().as_second(), 1]}});
+    let metadata = format!("{{name: main, annotations: {{headroom.sh/move-history: '{history}'}}}}");
+    let main = pool("main", "", "limits: {cpu: 4}").replace("{name: main}", &metadata);
+    let blocked = web(1, "nodeSelector: {karpenter.sh/nodepool: main}");
+    let cluster =
+        [main, pool("other", "", ""), node("n1", "z-1a", "on-demand"), claim("n1"), running("db", "n1", "cpu: 2")];
+    for (buffered, rests) in [("main", false), ("other", true)] {
+        let buffer = format!(
+            "---\napiVersion: autoscaling.x-k8s.io/v1beta1\nkind: CapacityBuffer\nmetadata: {{name: spare}}\n\
+             spec: {{replicas: 1, podTemplateRef: {{name: spare}}}}\n\
+             ---\napiVersion: v1\nkind: PodTemplate\nmetadata: {{name: spare}}\ntemplate: {{spec: {{\
+             nodeSelector: {{karpenter.sh/nodepool: {buffered}}}, \
+             containers: [{{name: main, image: pause, resources: {{requests: {{cpu: 1}}}}}}]}}}}\n"
+        );
+        let answer = why_node("n1", &(cluster.concat() + &blocked + &buffer)).to_string();
+        assert_eq!(answer.contains("it took in moved pods"), rests, "{answer}");
+    }
 }
 
 #[test]

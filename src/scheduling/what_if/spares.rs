@@ -15,7 +15,7 @@ pub struct Spares<'a> {
     pub draft: Draft,
     /// By machine, each such pod with its group.
     pub seats: BTreeMap<usize, Vec<(usize, &'a Arc<Pod>)>>,
-    /// By machine, whether it counts against a limit that blocks pods, so that it keeps no room for a buffer.
+    /// By machine, whether a buffer could use it, but keeps no room there since it counts against a limit that blocks pods.
     pub gives_way: Vec<bool>,
 }
 
@@ -39,7 +39,10 @@ impl<'a> Spares<'a> {
         for (machine, group) in std::mem::take(&mut seated.on_machines) {
             seats.entry(machine).or_default().extend(pods.get_mut(&group).and_then(Vec::pop).map(|pod| (group, pod)));
         }
-        let gives_way = std::mem::replace(&mut seated.closed, draft.closed.clone());
+        let mut gives_way = std::mem::replace(&mut seated.closed, draft.closed.clone());
+        for (machine, gives_way) in gives_way.iter_mut().enumerate().filter(|(_, is_contested)| **is_contested) {
+            *gives_way = pods.keys().any(|group| problem.groups[*group].eligible.admits(machine));
+        }
         Some(Self { draft: seated, seats, gives_way })
     }
 }
