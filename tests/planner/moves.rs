@@ -9,7 +9,7 @@ use headroom::{
     scheduling,
 };
 
-use crate::{checker, cluster::Cluster, outcome::Outcome, properties::for_every_cluster};
+use crate::{catalog::GPU_COUNT, checker, cluster::Cluster, outcome::Outcome, properties::for_every_cluster};
 
 const MOST_MOVES: usize = 6;
 const ORDERS: u64 = 4;
@@ -118,4 +118,17 @@ fn the_checker_sees_a_pod_that_only_the_order_of_evictions_strands() {
     assert_eq!(checker::moves::faults(&cluster, &together, 0), [""; 0]);
     cluster.pod_budgets = vec![one_at_a_time("web")];
     assert!(checker::moves::faults(&cluster, &together, 0)[0].ends_with("has no place"));
+}
+
+#[test]
+fn a_static_pools_whole_gpu_is_not_succeeded_by_a_slice() {
+    let mut cluster = Cluster::with_pool(&format!("requirements: [{{key: {GPU_COUNT}, operator: Exists}}]"));
+    let slice = cluster.catalog.instance_types.iter_mut().find(|kind| kind.name == "g4").unwrap();
+    Arc::make_mut(slice).labels.insert(GPU_COUNT.to_owned(), "0".to_owned());
+    let mut cluster = ripe(cluster.node("n1", "main/g16/zone-a", "").running("agent", "n1", "1", "").snapshot());
+    Arc::make_mut(&mut cluster.pools[0]).replicas = Some(1);
+    let claim = Arc::make_mut(&mut cluster.machines[0].facts).claim.as_mut().unwrap();
+    claim.drifted = Some((Timestamp::UNIX_EPOCH, String::new()));
+    let moves = disruption::next_moves(&cluster, &Options::default(), &|_| false).moves;
+    assert_eq!(Vec::from_iter(moves[0].replacements[0].candidates.iter().map(|kind| kind.name.as_str())), ["g16"]);
 }

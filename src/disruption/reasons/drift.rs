@@ -12,7 +12,7 @@ use crate::{
             survey::{Candidate, Survey, indices, require},
         },
     },
-    model::{DisruptionReason::Drifted, Renewal, Snapshot},
+    model::{DisruptionReason::Drifted, Renewal, Snapshot, keys},
     scheduling::Placement,
     units::{Quantity, Resources},
 };
@@ -93,12 +93,17 @@ fn succeed(survey: &Survey<'_>, candidate: &Candidate<'_>, closed: &[bool]) -> R
     let mut relocation = elsewhere.map_err(|other| if other == Blocker::NoRoom { objection } else { other })?;
     // Beside other launches it could pass a limit, so the pool then fills up afterwards.
     if relocation.nodes.is_empty() {
+        // The answer takes a pass over the cluster, and is the same for a pool's like machines.
+        let facts = &survey.snapshot.machines[candidate.index].facts;
+        let kind = [keys::NODE_POOL, keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE, keys::RESERVATION_ID]
+            .map(|key| facts.label(key));
+        require(!survey.without_successor.borrow().contains(&kind), Blocker::NoRoom)?;
         relocation.nodes.extend(WhatIf::bare_successor(survey.snapshot, candidate.index));
         // A full reservation has no place for the successor until this one has gone.
-        require(
-            !relocation.nodes.is_empty() || WhatIf::is_succeeded_in_place(survey.snapshot, candidate.index),
-            Blocker::NoRoom,
-        )?;
+        if relocation.nodes.is_empty() && !WhatIf::is_succeeded_in_place(survey.snapshot, candidate.index) {
+            survey.without_successor.borrow_mut().insert(kind);
+            return Err(Blocker::NoRoom);
+        }
     }
     Ok(relocation)
 }

@@ -1,7 +1,7 @@
 //! Which machines may be disrupted, and for which reason.
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -115,6 +115,8 @@ pub struct Survey<'a> {
     /// By machine, whether it is due to be replaced.
     due: OnceCell<Vec<bool>>,
     what_if: OnceCell<WhatIf<'a>>,
+    /// The pools, offerings and reservations whose static machines were found to have no successor.
+    pub without_successor: RefCell<BTreeSet<[Option<&'a str>; 5]>>,
 }
 
 impl<'a> Survey<'a> {
@@ -149,6 +151,7 @@ impl<'a> Survey<'a> {
             pod_budgets: PodBudgets::new(snapshot),
             gate: Gate::new(snapshot),
             due: OnceCell::new(),
+            without_successor: RefCell::default(),
             handing_over: handing_over.collect(),
             what_if: OnceCell::new(),
         }

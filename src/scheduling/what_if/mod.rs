@@ -143,7 +143,9 @@ impl<'a> WhatIf<'a> {
         let mut question =
             Question { opens_static_pools: true, ..self.question(std::slice::from_ref(&machine), &[], None) };
         question.start.closed.fill(true);
-        let barred = offers.of_pools(|pool| Some(pool.name.as_str()) != facts.pool());
+        // Its successor, too, will have pods that are not known yet.
+        let slices = offers.unasked_slices(&static_pools::stand_in(self.problem.snapshot.pool_of(facts)?).shape);
+        let barred = offers.sets.either(offers.of_pools(|pool| Some(pool.name.as_str()) != facts.pool()), slices);
         let draft = self.search(&question, question.start.clone(), barred).ok()?;
         self.rehearsed(&question, draft, barred).ok().filter(|found| found.nodes.len() == 1)
     }
@@ -155,10 +157,12 @@ impl<'a> WhatIf<'a> {
             return false;
         };
         let up = static_pools::members(snapshot, pool).filter(|member| member.facts.is_up()).count();
+        if pool.replicas > u32::try_from(up).ok() {
+            return false;
+        }
         let mut after = snapshot.clone();
         after.machines.remove(machine);
-        pool.replicas <= u32::try_from(up).ok()
-            && static_pools::plan(&after).nodes.iter().any(|node| node.pool == pool.name)
+        static_pools::plan(&after).nodes.iter().any(|node| node.pool == pool.name)
     }
 
     /// The node that a static pool would launch once this machine is tainted for a move.
