@@ -122,7 +122,9 @@ fn the_checker_sees_a_pod_that_only_the_order_of_evictions_strands() {
 
 #[test]
 fn a_static_pools_whole_gpu_is_not_succeeded_by_a_slice() {
-    let mut cluster = Cluster::with_pool(&format!("requirements: [{{key: {GPU_COUNT}, operator: Exists}}]"));
+    let mut cluster = Cluster::with_pool(
+        "requirements: [{key: karpenter.k8s.aws/instance-family, operator: NotIn, values: [a, c, m, r]}]",
+    );
     let slice = cluster.catalog.instance_types.iter_mut().find(|kind| kind.name == "g4").unwrap();
     Arc::make_mut(slice).labels.insert(GPU_COUNT.to_owned(), "0".to_owned());
     let mut cluster = ripe(cluster.node("n1", "main/g16/zone-a", "").running("agent", "n1", "1", "").snapshot());

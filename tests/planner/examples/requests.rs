@@ -118,7 +118,7 @@ fn the_pods_of_a_deleted_node_get_a_new_one() {
 #[test]
 fn a_claim_does_not_ask_a_device_plugin_for_what_a_daemon_set_claims_of_a_driver() {
     let requested = |drivers: &[&str]| {
-        let cluster = Cluster::with_pool("").daemon("monitor", "10m", "");
+        let cluster = Cluster::with_pool(EVERY_FAMILY).daemon("monitor", "10m", "");
         let mut snapshot = cluster.app("web", 1, "1", "nodeSelector: {$type: g16}").snapshot();
         let daemon = Arc::make_mut(&mut snapshot.daemons[0]);
         daemon.requests.set(GPU, Quantity::ONE);
