@@ -116,6 +116,10 @@ pub struct FleetRequest {
     pub(crate) each: LaunchRequest,
     pub(crate) count: usize,
     /// The choices' prices are the operator's, so their order counts and the cloud's prices do not.
+    #[cfg_attr(
+        not(feature = "aws"),
+        expect(dead_code, reason = "the simulated cloud goes by the choices' prices anyway")
+    )]
     pub(crate) is_ranked: bool,
 }
 
